@@ -1,0 +1,1 @@
+"""The judgement: values in, a Decision out. No network, files, clock or logging."""

@@ -1,0 +1,32 @@
+"""The checks, in the order in which a failure gives a Decision its reason.
+
+Each is a function from a Case to findings. None reads another's result, so turning one off changes no other.
+"""
+
+from collections.abc import Callable, Iterable
+
+from csr_approver.core.checks import bootstrap, common, identity, proof
+from csr_approver.core.checks.case import Case
+from csr_approver.core.decision import Finding
+
+Check = Callable[[Case], Iterable[Finding]]
+
+_EVERY = (common.key_strength, common.expiration)
+
+CHECKS: dict[str, tuple[Check, ...]] = {
+    "self-renewal": (*_EVERY, common.rules),
+    "node-client": (*_EVERY, bootstrap.node_names, bootstrap.protect_nodes, common.rules),
+    "node-serving": (
+        *_EVERY,
+        identity.well_formed_names,
+        identity.reserved_addresses,
+        identity.node_addresses,
+        identity.api_server,
+        identity.other_nodes,
+        proof.dns_names,
+        proof.ip_ranges,
+        proof.inventory,
+        proof.resolve_dns,
+        common.rules,
+    ),
+}

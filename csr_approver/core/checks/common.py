@@ -1,0 +1,63 @@
+"""The checks of every recognizer: the key, the duration and the operator's rules."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from csr_approver.core.checks.case import Case, failed, node_unknown, passed
+from csr_approver.core.decision import Finding, Outcome
+from csr_approver.core.facts import Unknown
+from csr_approver.core.policy import Rule
+from csr_approver.core.reasons import Reason
+from csr_approver.core.rules import EvaluationError, node_input, request_input
+from csr_approver.text import printable, shown
+
+_STRONG_KEYS = "RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519"
+
+
+def key_strength(case: Case) -> Iterator[Finding]:
+    x509 = case.x509
+    strong_rsa = x509.key_type == "RSA" and x509.key_bits >= 2048
+    if strong_rsa or x509.curve in ("P-256", "P-384", "P-521") or x509.key_type == "Ed25519":
+        yield passed("Key", f"the key is {x509.key}; {_STRONG_KEYS} is required")
+    else:
+        yield case.rejected("Key", Reason.WEAK_KEY, f"the key is {x509.key}, not {_STRONG_KEYS}")
+
+
+def expiration(case: Case) -> Iterator[Finding]:
+    asked, most = case.request.expiration_seconds, case.policy.max_expiration_seconds
+    message = f"it asks for {'no duration' if asked is None else f'{asked} s'}, and maxExpirationSeconds is {most}"
+    if asked is not None and asked > most:
+        yield case.rejected("Expiration", Reason.EXPIRATION_TOO_LONG, message)
+    else:
+        yield passed("Expiration", message)
+
+
+def rules(case: Case) -> Iterator[Finding]:
+    applicable = [rule for rule in case.policy.rules if case.recognizer in rule.recognizers]
+    if not applicable:
+        return
+    case.rule_input = {"request": request_input(case.request, case.x509, case.recognizer, case.age)}
+    node = case.facts.node(case.node_name)
+    if not isinstance(node, Unknown):
+        case.rule_input["node"] = node_input(node)
+    for rule in applicable:
+        check = f"Rule {shown(rule.name)}"
+        if isinstance(node, Unknown) and rule.program.reads_node:
+            yield node_unknown(check, case, node)
+        elif rule.program.reads_age:
+            yield _evaluate(check, rule, case, case.rule_input)._replace(recheck_after=min(max(case.age / 10, 1), 60))
+        else:
+            yield _evaluate(check, rule, case, case.rule_input)
+
+
+def _evaluate(check: str, rule: Rule, case: Case, rule_input: dict[str, Any]) -> Finding:
+    name, expression = shown(rule.name), shown(" ".join(rule.expression.split()))
+    try:
+        if rule.program.allows(rule_input):
+            return passed(check, f"{expression} is true")
+    except EvaluationError as error:
+        return Finding(check, Outcome.UNKNOWN, Reason.RULE_ERROR, f"rule {name} failed: {printable(str(error), 400)}")
+    message = f"rule {name}: {shown(rule.message) if rule.message else f'{expression} is false'}"
+    if rule.program.reads_node or rule.program.reads_age:
+        return failed(check, Reason.RULE_FAILED, message)
+    return case.rejected(check, Reason.RULE_FAILED, message)

@@ -1,0 +1,79 @@
+"""The serving checks that an operator turns on: proof from somewhere that a node cannot write to."""
+
+from collections.abc import Iterator
+
+from csr_approver.core.addresses import is_dns_name
+from csr_approver.core.checks.case import Case, failed, passed, unknown
+from csr_approver.core.decision import Finding
+from csr_approver.core.facts import Unknown
+from csr_approver.core.patterns import matches_any
+from csr_approver.core.reasons import Reason
+from csr_approver.text import listed
+
+
+def dns_names(case: Case) -> Iterator[Finding]:
+    patterns = case.policy.serving.dns_names
+    if not patterns:
+        return
+    allowed = f"serving.dnsNames ({listed(patterns)})"
+    if refused := [name for name in case.x509.dns_names if not matches_any(patterns, name, case.node_name)]:
+        yield case.rejected("DNSNames", Reason.DNS_NAME_NOT_ALLOWED, f"nothing in {allowed} matches {listed(refused)}")
+    else:
+        yield passed("DNSNames", f"each name ({listed(case.x509.dns_names)}) matches {allowed}")
+
+
+def ip_ranges(case: Case) -> Iterator[Finding]:
+    serving = case.policy.serving
+    if not serving.ip_ranges:
+        return
+    allowed = f"serving.ipRanges ({listed(serving.ip_ranges)})"
+    if refused := [ip for ip in case.x509.ips if ip not in serving.ranges]:
+        yield case.rejected("IPRanges", Reason.IP_NOT_ALLOWED, f"nothing in {allowed} holds {listed(refused)}")
+    else:
+        yield passed("IPRanges", f"each IP ({listed(case.x509.ips)}) is in {allowed}")
+
+
+def inventory(case: Case) -> Iterator[Finding]:
+    check, serving, name = "Inventory", case.policy.serving, case.node_name
+    if not serving.inventory:
+        return
+    if name in serving.inventory:
+        entry = f"the entry for {name} in serving.inventory ({listed(serving.inventory[name])})"
+        if unlisted := [address for address in case.x509.addresses if address not in serving.inventory[name]]:
+            yield case.rejected(check, Reason.NOT_IN_INVENTORY, f"{entry} lacks {listed(unlisted)}")
+        else:
+            yield passed(check, f"each address is in {entry}")
+        return
+    owners = serving.inventory_owners
+    if taken := [f"{address} to {listed(owners[address])}" for address in case.x509.addresses if address in owners]:
+        yield case.rejected(check, Reason.INVENTORY_CONFLICT, f"serving.inventory gives {listed(taken)}")
+    else:
+        yield passed(check, f"serving.inventory lists neither {name} nor any of these addresses")
+
+
+def resolve_dns(case: Case) -> Iterator[Finding]:
+    check, serving, ips = "ResolveDNS", case.policy.serving, case.x509.ips
+    if not serving.resolve_dns:
+        return
+    answers = {name: case.facts.resolve(name) if is_dns_name(name) else () for name in case.x509.dns_names}
+    resolved: set[str] = set()
+    problems = []
+    for name, answer in answers.items():
+        if isinstance(answer, Unknown):
+            yield unknown(check, Reason.DNS_UNANSWERED, f"what {name} resolves to", answer)
+            return
+        resolved.update(answer)
+        if set(answer).isdisjoint(ips):
+            found = listed(answer) if answer else "nothing"
+            problems.append(f"{name} resolves to {found}, not to a requested IP ({listed(ips)})")
+    families = {":" in ip for ip in resolved}
+    for ip in ips:
+        if (":" in ip) in families:
+            if ip not in resolved:
+                problems.append(f"{ip} is not among the answers ({listed(sorted(resolved))})")
+        elif ip not in serving.ranges:
+            problems.append(f"{ip} is of a family with no records, and serving.ipRanges does not list it")
+    if problems:
+        yield failed(check, Reason.DNS_MISMATCH, listed(problems, 3))
+    else:
+        yield passed(check, f"the answers ({listed(sorted(resolved))}) agree with the requested IPs ({listed(ips)})")

@@ -1,0 +1,63 @@
+"""What a judgement produces: findings, and the verdict that follows from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from csr_approver.core.reasons import Reason
+
+
+class Verdict(StrEnum):
+    APPROVE = "approve"
+    HOLD = "hold"
+    DENY = "deny"
+    IGNORE = "ignore"
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+
+
+class Finding(NamedTuple):
+    check: str
+    outcome: Outcome
+    reason: Reason
+    message: str  # printable, with the actual and the expected value
+    denies: bool = False  # a certain failure that the policy's `deny` covers
+    recheck_after: float | None = None  # seconds until time alone may change it
+
+    def to_json(self) -> dict[str, str]:
+        return {"check": self.check, "outcome": self.outcome, "reason": self.reason, "message": self.message}
+
+
+class Match(NamedTuple):
+    recognizer: str
+    enabled: bool
+    mismatch: str  # empty if the request has this recognizer's shape
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict
+    reason: Reason
+    message: str
+    recognizer: str = ""
+    matches: tuple[Match, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    rule_input: Mapping[str, Any] | None = None
+
+    @property
+    def recheck_after(self) -> float | None:
+        return min((f.recheck_after for f in self.findings if f.recheck_after is not None), default=None)
+
+
+def objection(findings: Sequence[Finding]) -> tuple[Verdict, Finding] | None:
+    """The finding that stops an approval: one that denies, else the first failure, else the first unknown."""
+    against = [finding for finding in findings if finding.outcome is not Outcome.PASS]
+    if not against:
+        return None
+    worst = min(against, key=lambda finding: (not finding.denies, finding.outcome is not Outcome.FAIL))
+    return Verdict.DENY if worst.denies else Verdict.HOLD, worst

@@ -1,0 +1,126 @@
+"""Reads an x509 request so strictly that Python and the signer, which is Go, cannot read it differently.
+
+They disagree on several PEM blocks, several CNs, unusual string types and several extension attributes. Kubelets send
+none of these, so anything beyond what a kubelet sends is refused.
+"""
+
+import re
+import warnings
+from base64 import b64decode
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.x509.oid import NameOID
+
+from csr_approver.core.addresses import canonical_name, unmapped
+
+MAX_PEM_BYTES = 64 * 1024
+MAX_SANS = 1024  # The largest cloud machines list some 750 IPs.
+
+_PEM = re.compile(
+    rb"-----BEGIN CERTIFICATE REQUEST-----\r?\n((?:[A-Za-z0-9+/=]+\r?\n)+)-----END CERTIFICATE REQUEST-----(?:\r?\n)*"
+)
+_EXTENSION_REQUEST = x509.ObjectIdentifier("1.2.840.113549.1.9.14")
+_CURVES = {"secp256r1": "P-256", "secp384r1": "P-384", "secp521r1": "P-521"}
+
+
+@dataclass(frozen=True, slots=True)
+class Pkcs10:
+    common_name: str
+    organization: str
+    dns_names: tuple[str, ...]  # canonical, as are the IPs
+    ips: tuple[str, ...]
+    key_type: str  # RSA, ECDSA, Ed25519 or other
+    key_bits: int
+    curve: str
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.dns_names + self.ips
+
+    @property
+    def key(self) -> str:
+        return f"RSA {self.key_bits}" if self.key_type == "RSA" else f"{self.key_type} {self.curve}".strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    why: str  # Quotes none of the request, which may hold a private key that was pasted by mistake.
+
+
+class _RefusedError(Exception):
+    pass
+
+
+def parse(encoded: str) -> Pkcs10 | Unreadable:
+    """Read a CSR's `spec.request`. Never raises."""
+    try:
+        # A CN over 64 characters is honest, but makes `cryptography` warn.
+        with warnings.catch_warnings(action="ignore"):
+            return _read(x509.load_der_x509_csr(_der(encoded)))
+    except _RefusedError as error:
+        return Unreadable(str(error))
+    except Exception as error:  # Parsing is lazy, and its errors share no base class.
+        return Unreadable(f"it is not a well-formed PKCS #10 request ({type(error).__name__})")
+
+
+def _der(encoded: str) -> bytes:
+    pem = b64decode(encoded[: 2 * MAX_PEM_BYTES])
+    if len(pem) > MAX_PEM_BYTES:
+        raise _RefusedError(f"it is larger than the limit of {MAX_PEM_BYTES // 1024} KiB")
+    block = _PEM.fullmatch(pem)
+    if block is None:
+        raise _RefusedError("it is not exactly one CERTIFICATE REQUEST block, with no header or other text")
+    return b64decode(b"".join(block[1].split()), validate=True)
+
+
+def _read(request: x509.CertificateSigningRequest) -> Pkcs10:
+    common_name, organization = _subject(request.subject)
+    dns_names, ips = _sans(request)
+    key = _key(request.public_key())
+    if not request.is_signature_valid:
+        raise _RefusedError("its signature is wrong, or uses a hash that is no longer trusted")
+    return Pkcs10(common_name, organization, dns_names, ips, *key)
+
+
+def _subject(subject: x509.Name) -> tuple[str, str]:
+    attributes = list(subject)
+    values = {attribute.oid: str(attribute.value) for attribute in attributes}
+    if len(attributes) != 2 or values.keys() != {NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME}:
+        raise _RefusedError("its subject is not exactly one O and one CN")
+    # The string type has no public accessor. The signer skips some types that we would decode.
+    if any(attribute._type.name not in ("UTF8String", "PrintableString") for attribute in attributes):
+        raise _RefusedError("its subject uses a string type other than UTF8String or PrintableString")
+    return values[NameOID.COMMON_NAME], values[NameOID.ORGANIZATION_NAME]
+
+
+def _sans(request: x509.CertificateSigningRequest) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if [attribute.oid for attribute in request.attributes] not in ([], [_EXTENSION_REQUEST]):
+        raise _RefusedError("it has attributes beyond one standard extension request")
+    names: list[str] = []
+    ips: list[str] = []
+    for extension in request.extensions:
+        if not isinstance(extension.value, x509.SubjectAlternativeName):
+            raise _RefusedError("it asks for an extension other than SANs")
+        if len(extension.value) > MAX_SANS:
+            raise _RefusedError(f"it has {len(extension.value)} SANs, more than the limit of {MAX_SANS}")
+        for san in extension.value:
+            if isinstance(san, x509.DNSName):
+                names.append(canonical_name(san.value))
+            elif isinstance(san.value, IPv4Address | IPv6Address):
+                ips.append(str(unmapped(san.value)))
+            else:
+                raise _RefusedError("it has a SAN that is neither a DNS name nor an IP")
+    return tuple(dict.fromkeys(names)), tuple(dict.fromkeys(ips))
+
+
+def _key(key: object) -> tuple[str, int, str]:
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return "ECDSA", key.key_size, _CURVES.get(key.curve.name, key.curve.name)
+    if isinstance(key, rsa.RSAPublicKey):
+        return "RSA", key.key_size, ""
+    if isinstance(key, ed25519.Ed25519PublicKey):
+        return "Ed25519", 256, ""
+    return "other", 0, ""

@@ -1,0 +1,128 @@
+"""From a policy file to a Policy, or to a list of what is wrong with it; and the file's JSON Schema."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from csr_approver.core.policy import Bootstrap, Policy, Reviews, Rule, Section, Serving
+from csr_approver.documents import load_mapping
+from csr_approver.errors import ConfigError
+from csr_approver.text import shown
+
+_SECTIONS: dict[str, type[Section]] = {
+    "": Policy,
+    "reviews": Reviews,
+    "bootstrap": Bootstrap,
+    "serving": Serving,
+    "rules": Rule,
+}
+_EXPECTED = {
+    "tuple_type": "a list, such as [a, b]",
+    "dict_type": "`key: value` lines",
+    "model_type": "`key: value` lines",
+    "string_type": "text (in quotes, if it has braces, brackets or a colon)",
+    "string_too_short": "text",
+    "string_pattern_mismatch": "a name with no spaces or wildcards",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "int_parsing": "a whole number of seconds",
+    "int_type": "a whole number of seconds",
+    "int_from_float": "a whole number of seconds",
+}
+# NodeRestriction lets a kubelet set any label outside kubernetes.io and k8s.io, and these within them.
+_PROTECTED_LABEL = re.compile(r"([^/]+\.)?(kubernetes|k8s)\.io/.+")
+_KUBELET_LABEL = re.compile(
+    r"([^/]+\.)?(kubelet|node|beta|topology)\.kubernetes\.io/.+|kubernetes\.io/(hostname|arch|os)"
+)
+
+
+def parse_policy(data: bytes, name: str) -> Policy:
+    return validate_policy(load_mapping(data, name), name)
+
+
+def validate_policy(document: object, name: str) -> Policy:
+    try:
+        return Policy.model_validate(document)
+    except ValidationError as error:
+        # A list whose only item is wrong is also reported as too short.
+        errors = [e for e in error.errors() if e["type"] != "too_short" or not e["input"]]
+        raise ConfigError("\n".join(f"{name}: {_path(e['loc'])}: {_problem(e)}" for e in errors)) from None
+
+
+def warnings_about(policy: Policy) -> Iterator[str]:
+    label = policy.control_plane_label
+    if label and (not _PROTECTED_LABEL.fullmatch(label) or _KUBELET_LABEL.fullmatch(label)):
+        yield (
+            f"controlPlaneLabel: a kubelet can set {label} on its own Node, and then have the API server's addresses; "
+            "use a label under node-restriction.kubernetes.io/"
+        )
+
+
+def json_schema() -> dict[str, Any]:
+    """Self-contained, with no references, so that the chart's schema can embed it."""
+    schema = Policy.model_json_schema()
+    definitions = schema.pop("$defs")
+
+    def inline(part: dict[str, Any]) -> dict[str, Any]:
+        if "$ref" in part:
+            part = definitions[part["$ref"].rpartition("/")[2]]
+        part = {key: value for key, value in part.items() if key != "title"}
+        if "items" in part:
+            part["items"] = inline(part["items"])
+        if "properties" in part:
+            required = part.get("required", ())
+            part["properties"] = {
+                key: inline(value) if key in required else _as_typed(inline(value))
+                for key, value in part["properties"].items()
+            }
+        return part
+
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **inline(schema)}
+
+
+def _as_typed(part: dict[str, Any]) -> dict[str, Any]:
+    """Allow what the program allows: an empty key, and a number in quotes."""
+    if part["type"] == "integer":
+        return part | {"type": ["integer", "string", "null"], "pattern": "^[0-9]+$"}
+    return part | {"type": [part["type"], "null"]} | ({"enum": [*part["enum"], None]} if "enum" in part else {})
+
+
+def _path(location: Sequence[int | str]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{shown(part)}" for part in location if part != "[key]")
+    return "".join(parts).removeprefix(".")
+
+
+def _problem(error: ErrorDetails) -> str:
+    kind, value = error["type"], error["input"]
+    found = "nothing" if value is None else shown(str(value))
+    if kind == "extra_forbidden":
+        return f"unknown key; {_suggestion(error['loc'])}"
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "missing":
+        return "this key is required"
+    if kind == "too_short":
+        return "list at least one, or leave the key out"
+    if kind == "literal_error":
+        return f"expected {error['ctx']['expected']}, found {found}"
+    if kind in _EXPECTED:
+        return f"expected {_EXPECTED[kind]}, found {found}"
+    return f"{error['msg'].replace('Input should be', 'expected a value')}, found {found}"
+
+
+def _suggestion(location: Sequence[int | str]) -> str:
+    section, key = str(location[0]) if len(location) > 1 else "", str(location[-1])
+    if key != key.strip() or not key.isascii():
+        return "it holds a space or a character that only looks right, so retype the line"
+    keys = {name: [str(field.alias) for field in model.model_fields.values()] for name, model in _SECTIONS.items()}
+    here = {candidate.lower(): candidate for candidate in keys[section]}
+    # A key at the wrong depth is as common as a misspelt one.
+    elsewhere = {k.lower(): f"{name}.{k}" if name else f"{k}, at the top level" for name in keys for k in keys[name]}
+    for candidates, cutoff in ((here, 0.8), (elsewhere, 0.8), (here, 0.6)):
+        if close := get_close_matches(key.lower(), candidates, n=1, cutoff=cutoff):
+            return f"did you mean {candidates[close[0]]}?"
+    return f"the keys here are {', '.join(keys[section])}"

@@ -1,0 +1,69 @@
+"""The three kinds of request that a kubelet makes, in the order they are tried."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from csr_approver.core.addresses import is_node_name
+from csr_approver.core.pkcs10 import Pkcs10
+from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request
+from csr_approver.text import listed, shown
+
+# Says how a request differs from the shape; empty if it does not.
+Shape = Callable[[Request, Pkcs10], str]
+
+
+def _node_subject(request: Request, x509: Pkcs10) -> str:
+    if x509.organization != NODES_GROUP:
+        return f"O is {shown(x509.organization)}, not {NODES_GROUP}"
+    if not is_node_name(request.node_name):
+        return f"CN is {shown(x509.common_name)}, not {NODE_PREFIX} and a valid node name"
+    return ""
+
+
+def _usages(request: Request, purpose: str) -> str:
+    if set(request.usages) - {"key encipherment"} != {"digital signature", purpose}:
+        return f"usages are {listed(request.usages)}, not digital signature, {purpose} and perhaps key encipherment"
+    return ""
+
+
+def _client(request: Request, x509: Pkcs10) -> str:
+    if x509.addresses:
+        return f"it has SANs ({listed(x509.addresses)}), and a client request has none"
+    return _usages(request, "client auth")
+
+
+def _serving(request: Request, x509: Pkcs10) -> str:
+    if not x509.addresses:
+        return "it has no DNS or IP SAN, and a serving request has at least one"
+    return _usages(request, "server auth")
+
+
+def _for_itself(request: Request, x509: Pkcs10) -> str:
+    if request.requester.username != x509.common_name:
+        return f"the requester is {shown(request.requester.username)}, not the CN {shown(x509.common_name)}"
+    return ""
+
+
+def _from_a_node(request: Request, _: Pkcs10) -> str:
+    return "" if request.requester.is_node else f"the requester is not in {NODES_GROUP}"
+
+
+class Recognizer(NamedTuple):
+    name: str
+    signer: str
+    shapes: tuple[Shape, ...]
+
+    def mismatch(self, request: Request, x509: Pkcs10) -> str:
+        if request.signer != self.signer:
+            return f"the signer is not {self.signer}"
+        for shape in self.shapes:
+            if difference := shape(request, x509):
+                return difference
+        return ""
+
+
+RECOGNIZERS = (
+    Recognizer("self-renewal", CLIENT_SIGNER, (_node_subject, _client, _for_itself)),
+    Recognizer("node-client", CLIENT_SIGNER, (_node_subject, _client)),
+    Recognizer("node-serving", SERVING_SIGNER, (_node_subject, _serving, _for_itself, _from_a_node)),
+)

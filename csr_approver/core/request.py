@@ -1,0 +1,87 @@
+"""A CertificateSigningRequest as a frozen value. Raw JSON stops here."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from csr_approver.core import pkcs10
+from csr_approver.core.pkcs10 import Pkcs10, Unreadable
+
+CLIENT_SIGNER = "kubernetes.io/kube-apiserver-client-kubelet"
+SERVING_SIGNER = "kubernetes.io/kubelet-serving"
+NODE_PREFIX = "system:node:"
+NODES_GROUP = "system:nodes"
+
+
+class Requester(NamedTuple):
+    """Who filed the CSR, as the API server recorded it."""
+
+    username: str
+    groups: tuple[str, ...]
+    uid: str = ""
+    extra: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @property
+    def is_node(self) -> bool:
+        return self.username.startswith(NODE_PREFIX) and NODES_GROUP in self.groups
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    uid: str
+    resource_version: str
+    created: float
+    signer: str
+    requester: Requester
+    usages: tuple[str, ...]
+    expiration_seconds: int | None
+    encoded: str | Unreadable  # An audit line keeps why a request was unreadable, not its bytes.
+    conditions: tuple[dict[str, Any], ...] = ()  # as they came: a patch must send them again
+    issued: bool = False
+
+    @classmethod
+    def from_json(cls, csr: dict[str, Any]) -> Self:
+        metadata, spec, status = csr["metadata"], csr["spec"], csr.get("status") or {}
+        expiration = spec.get("expirationSeconds")
+        return cls(
+            name=metadata["name"],
+            uid=metadata.get("uid") or "",
+            resource_version=metadata.get("resourceVersion") or "",
+            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+            signer=spec["signerName"],
+            requester=Requester(
+                spec.get("username") or "",
+                tuple(spec.get("groups") or ()),
+                spec.get("uid") or "",
+                tuple((key, tuple(values or ())) for key, values in sorted((spec.get("extra") or {}).items())),
+            ),
+            usages=tuple(spec.get("usages") or ()),
+            expiration_seconds=None if expiration is None else int(expiration),
+            # More than this is past the limit whatever follows, so need not be kept.
+            encoded=spec["request"][: 2 * pkcs10.MAX_PEM_BYTES],
+            conditions=tuple(status.get("conditions") or ()),
+            issued=bool(status.get("certificate")),
+        )
+
+    @cached_property
+    def x509(self) -> Pkcs10 | Unreadable:
+        """Parsed on first use, so that a long list of CSRs costs no x509 work."""
+        return pkcs10.parse(self.encoded) if isinstance(self.encoded, str) else self.encoded
+
+    @property
+    def node_name(self) -> str:
+        """The node that the certificate would be for; empty if the request names none."""
+        if isinstance(self.x509, Pkcs10) and self.x509.common_name.startswith(NODE_PREFIX):
+            return self.x509.common_name.removeprefix(NODE_PREFIX)
+        return ""
+
+    @property
+    def states(self) -> list[str]:
+        """Which of Approved, Denied and Failed the CSR has. With none, it is pending."""
+        return [c["type"] for c in self.conditions if c["type"] in ("Approved", "Denied", "Failed")]
+
+    @property
+    def awaits_signer(self) -> bool:
+        return self.states == ["Approved"] and not self.issued

@@ -1,0 +1,156 @@
+"""Reads the YAML and JSON that people write.
+
+Every scalar stays text, and the reader's own model converts it. YAML's guesses would turn a node named `no` into
+False, and the IPv6 address `1:2:3:4:5:6:7:8` into a number. No error quotes the input, which may hold a credential.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+
+from csr_approver.errors import ConfigError
+from csr_approver.text import printable, shown
+
+MIB = 1024 * 1024
+_MAX_DEPTH = 64
+_MAX_ALIASED_VALUES = 100_000
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_BETWEEN_JSON_OBJECTS = re.compile(r"\}[ \t\r]*\n(?=\s*\{)")
+
+
+def read_limited(stream: BinaryIO, name: str, limit: int = MIB) -> bytes:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise ConfigError(f"{name} is larger than the limit of {limit // MIB} MiB")
+    return data
+
+
+def read_file(path: Path, limit: int = MIB) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            return read_limited(stream, str(path), limit)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+
+
+def load_all(data: bytes, name: str) -> list[Any]:
+    """The documents in `data`, without the empty ones."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}: line {line} is not UTF-8; save the file as UTF-8") from None
+    if text.lstrip().startswith("{"):
+        # JSON objects follow one another with no marker; YAML wants one.
+        text = _BETWEEN_JSON_OBJECTS.sub("}\n--- ", text)
+    builder = _Builder(yaml.parse(text, Loader=yaml.CSafeLoader))
+    try:
+        documents = builder.documents()
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(f"{name}: {_syntax_error(error, text)}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{name} holds control characters, so it is neither YAML nor JSON") from None
+    if builder.duplicates:
+        raise ConfigError("\n".join(f"{name}: {problem}" for problem in builder.duplicates[:20]))
+    return [document for document in documents if document is not None]
+
+
+def load_mapping(data: bytes, name: str) -> dict[str, Any]:
+    """The one mapping in `data`; an empty file is an empty mapping."""
+    documents = load_all(data, name) or [{}]
+    if len(documents) > 1:
+        raise ConfigError(f"{name} holds {len(documents)} documents; join them into one")
+    if not isinstance(documents[0], dict):
+        raise ConfigError(f"{name} must hold `key: value` lines, with a space after each colon")
+    return documents[0]
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
+    mark = error.problem_mark
+    line, column = (mark.line, mark.column) if mark else (0, 0)
+    source = "".join(text.splitlines()[line : line + 1])
+    hint = ""
+    if "\t" in source[: column + 1]:
+        hint = "; indent with spaces, not tabs"
+    elif "\xa0" in text:
+        hint = "; the file holds no-break spaces, so retype them as plain ones"
+    elif "escape" in str(error.problem):
+        hint = "; put text that has backslashes in single quotes"
+    elif "{node}" in source:
+        hint = "; put a pattern that starts with {node} in single quotes"
+    return f"line {line + 1}, column {column + 1}: {printable(str(error.problem))}{hint}"
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many values it expands to
+        self._built = 0
+        self._aliased = 0
+        self.duplicates: list[str] = []
+
+    def documents(self) -> list[Any]:
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        return [self._value(next(self._events), ()) for _ in starts]
+
+    def _value(self, event: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event)
+        if len(path) > _MAX_DEPTH:
+            raise _problem(event, f"nested deeper than the limit of {_MAX_DEPTH}")
+        if event.tag and not event.tag.startswith("tag:yaml.org,"):
+            raise _problem(event, "a value that starts with ! needs quotes")
+        before = self._built + self._aliased
+        self._built += 1
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if event.implicit[0] and event.value in _NULLS else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*path, str(index))) for index, item in enumerate(self._children())]
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._built + self._aliased - before
+        return value
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, path: tuple[str, ...]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for event in self._children():
+            if not isinstance(event, yaml.ScalarEvent):
+                raise _problem(event, "a key must be plain text")
+            value = self._value(next(self._events), (*path, event.value))
+            if event.value == "<<":
+                for other in value if isinstance(value, list) else [value]:
+                    if not isinstance(other, dict):
+                        raise _problem(event, "<< merges mappings only")
+                    merged = other | merged
+                continue
+            if event.value in own:
+                line = event.start_mark.line + 1 if event.start_mark else 0
+                key = shown(".".join((*path, event.value)))
+                hint = "keep one" if path else "keep one, or put a --- line between two documents"
+                self.duplicates.append(f"{key}: duplicate key on line {line}; {hint}")
+            own[event.value] = value
+        return merged | own if merged else own
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise _problem(event, "unknown alias; a value that starts with * needs quotes")
+        value, size = self._anchors[event.anchor]
+        self._aliased += size
+        if self._aliased > _MAX_ALIASED_VALUES:
+            raise _problem(event, f"aliases expand to more than the limit of {_MAX_ALIASED_VALUES} values")
+        return value
+
+
+def _problem(event: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
