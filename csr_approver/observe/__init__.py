@@ -1,0 +1,1 @@
+"""What operators see: the log, audit lines, Events, metrics and probes."""

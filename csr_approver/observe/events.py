@@ -1,0 +1,76 @@
+"""A Warning on a CSR that is held or denied, for `kubectl describe csr`. Never in the way of an approval."""
+
+import hashlib
+import time
+from collections.abc import Callable
+
+from csr_approver.kube.client import TIMEOUT, ApiError, Client, Json
+from csr_approver.kube.resources import EVENTS
+from csr_approver.kube.retries import Budget
+from csr_approver.kube.workqueue import WorkQueue
+from csr_approver.observe.audit import Judgement
+from csr_approver.observe.metrics import ClusterMetrics
+from csr_approver.text import printable, timestamp
+
+MAX_WAITING = 1000
+MAX_WAITING_PER_REQUESTER = 100
+
+
+class Events:
+    def __init__(self, client: Client, budget: Budget, metrics: ClusterMetrics, may_write: Callable[[], float]) -> None:
+        """`may_write` gives the seconds of leadership that are left."""
+        self._client, self._budget, self._metrics, self._may_write = client, budget, metrics, may_write
+        self._queue: WorkQueue[str] = WorkQueue()
+        self._unsent: dict[str, Json] = {}
+
+    def __len__(self) -> int:
+        return len(self._unsent)
+
+    def warn(self, judgement: Judgement, change: int) -> None:
+        """`change` counts this CSR's changes of reason."""
+        request, decision = judgement.request, judgement.decision
+        requester = request.requester.username
+        if len(self._unsent) >= MAX_WAITING or self._queue.waiting_in(requester) >= MAX_WAITING_PER_REQUESTER:
+            self._metrics.event("dropped")
+            return
+        # The same name after a restart, so that the API server refuses the repeat.
+        digest = hashlib.sha256(f"{request.uid} {decision.verdict} {decision.reason} {change}".encode()).hexdigest()
+        name, now = f"csr-approver.{digest[:20]}", timestamp(time.time())
+        if name in self._unsent:
+            return
+        self._unsent[name] = {
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": "certificates.k8s.io/v1",
+                "kind": "CertificateSigningRequest",
+                "name": request.name,
+                "uid": request.uid,
+            },
+            "type": "Warning",
+            "reason": decision.reason,
+            "message": printable(f"{decision.verdict}: {decision.message}", 1024),
+            "source": {"component": "csr-approver"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._queue.add(name, requester)
+
+    async def run(self) -> None:
+        while True:
+            await self._queue.wait()
+            await self._budget.take()
+            await self._client.cool_down()
+            name = self._queue.take()
+            self._metrics.event(await self._send(self._unsent[name]))
+            self._unsent.pop(name)
+            self._queue.done(name)
+
+    async def _send(self, event: Json) -> str:
+        if (remaining := self._may_write()) <= 0:
+            return "dropped"
+        try:
+            await self._client.request("create", EVENTS, body=event, timeout=min(remaining, TIMEOUT))
+        except ApiError as error:
+            return "sent" if error.status == 409 else "failed"
+        return "sent"

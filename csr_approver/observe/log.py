@@ -1,0 +1,78 @@
+"""One line a record on standard error, as text or JSON."""
+
+import json
+import logging
+import sys
+from typing import Any
+
+from csr_approver.text import printable, timestamp
+
+LEVELS = ("debug", "info", "warning", "error")
+
+_root = logging.getLogger("csr_approver")
+_audit = logging.getLogger("csr_approver.audit")
+
+
+class Log:
+    """A logger whose lines name their cluster."""
+
+    def __init__(self, cluster: str = "") -> None:
+        self.cluster = cluster
+
+    def debug(self, message: str) -> None:
+        self._write(_root, logging.DEBUG, message)
+
+    def info(self, message: str) -> None:
+        self._write(_root, logging.INFO, message)
+
+    def warning(self, message: str) -> None:
+        self._write(_root, logging.WARNING, message)
+
+    def error(self, message: str, crash: BaseException | None = None) -> None:
+        self._write(_root, logging.ERROR, message, crash=crash)
+
+    def audit(self, level: int, message: str, fields: dict[str, Any]) -> None:
+        self._write(_audit, level, message, fields)
+
+    def _write(
+        self,
+        logger: logging.Logger,
+        level: int,
+        message: str,
+        fields: dict[str, Any] | None = None,
+        crash: BaseException | None = None,
+    ) -> None:
+        logger.log(level, "%s", message, exc_info=crash, extra={"cluster": self.cluster, "fields": fields})
+
+
+class _Handler(logging.Handler):
+    def __init__(self, as_json: bool, name_cluster: bool) -> None:
+        super().__init__()
+        self._as_json, self._name_cluster = as_json, name_cluster
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            # Looked up each time, because a progress bar replaces it.
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        time, level = timestamp(record.created, "milliseconds"), record.levelname.lower()
+        cluster, message = getattr(record, "cluster", ""), record.getMessage()
+        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+        if self._as_json:
+            line = {"time": time, "level": level, "cluster": cluster, "msg": message, "traceback": trace}
+            fields = getattr(record, "fields", None) or {}
+            return json.dumps({key: value for key, value in line.items() if value} | fields, separators=(",", ":"))
+        where = f"[{cluster}] " if cluster and self._name_cluster else ""
+        return "\n    ".join(map(printable, [f"{time} {level:7} {where}{message}", *trace.splitlines()]))
+
+
+def configure(level: str, as_json: bool, name_cluster: bool) -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[_Handler(as_json, name_cluster)], force=True)
+    logging.captureWarnings(True)
+    _root.setLevel(level.upper())
+    # The audit trail has no gaps, whatever the level.
+    _audit.setLevel(logging.INFO if as_json else logging.NOTSET)
