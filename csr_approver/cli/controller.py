@@ -1,0 +1,119 @@
+"""The controller: for good, or `--once`."""
+
+import asyncio
+import gc
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import click
+
+from csr_approver import __version__
+from csr_approver.cli import loop
+from csr_approver.cli.options import Selection
+from csr_approver.controller.cluster import Cluster, Settings, Target
+from csr_approver.controller.fleet import Fleet
+from csr_approver.controller.once import judge_backlog
+from csr_approver.controller.pending import Pending
+from csr_approver.core.decision import Verdict
+from csr_approver.errors import ConfigError
+from csr_approver.observe.endpoints import serve
+from csr_approver.observe.log import Log
+from csr_approver.observe.metrics import Metrics
+from csr_approver.text import counted, printable
+
+_PROGRESS_FROM = 100  # CSRs; fewer are done before a bar could be read
+
+
+def run(selection: Selection, settings: Settings, address: tuple[str, int] | None) -> None:
+    async def work() -> None:
+        source, metrics = selection.source(), Metrics()
+        fleet = Fleet(source, settings, metrics)
+        async with serve(address, metrics, fleet) if address else nullcontext():
+            if isinstance(source, Target):
+                await source.credentials.get()
+            Log().info(f"csr-approver {__version__} is starting")
+            gc.freeze()  # The modules' objects live for good, so no collection need look at them.
+            try:
+                await fleet.run()
+            except asyncio.CancelledError:
+                Log().info("stopped")
+                raise
+
+    loop.run(work(), exit_on_signal=0)
+
+
+def run_once(selection: Selection, settings: Settings) -> int:
+    """The exit code: 2 if a cluster could not be judged, else 1 if anything is held, else 0."""
+
+    async def one(target: Target | ConfigError, progress: Callable[[int, int], None]) -> list[Pending] | ConfigError:
+        try:
+            return (
+                await judge_backlog(Cluster(target, settings, metrics), progress)
+                if isinstance(target, Target)
+                else target
+            )
+        except ConfigError as error:
+            return error
+
+    async def work() -> dict[str, list[Pending] | ConfigError]:
+        targets = await selection.targets()
+        with _progress_bar() as show:
+            results = await asyncio.gather(*(one(target, partial(show, name)) for name, target in targets.items()))
+        return dict(zip(targets, results, strict=True))
+
+    metrics, code = Metrics(), 0
+    for name, result in loop.run(work()).items():
+        prefix = f"{name}: " if selection.kubeconfig_dir else ""
+        if isinstance(result, ConfigError):
+            click.echo(printable(f"{prefix}error: {result}"), err=True)
+            code = 2
+        else:
+            summary, held = _summary(result, settings.dry_run)
+            click.echo(prefix + summary)
+            code = max(code, int(held))
+    return code
+
+
+def _summary(backlog: list[Pending], dry_run: bool) -> tuple[str, bool]:
+    """One line, and whether anything is left that should not be."""
+    ours = [entry for entry in backlog if not entry.gone or (entry.told and entry.told[0] is not Verdict.HOLD)]
+    verdicts = Counter(entry.told[0] if entry.told else None for entry in ours)
+    reasons = Counter(entry.reason for entry in ours if entry.told and entry.told[0] is Verdict.HOLD)
+    why = f" ({', '.join(f'{number} {reason}' for reason, number in reasons.most_common())})" if reasons else ""
+    would = "would be " * dry_run
+    parts = [
+        f"{verdicts[Verdict.APPROVE]} {would}approved",
+        f"{verdicts[Verdict.DENY]} {would}denied",
+        f"{verdicts[Verdict.HOLD]} held{why}",
+        f"{verdicts[Verdict.IGNORE]} ignored",
+    ]
+    if verdicts[None]:
+        parts.append(f"{verdicts[None]} left pending by errors")
+    if len(ours) < len(backlog):
+        parts.append(f"{len(backlog) - len(ours)} decided or deleted by others")
+    return f"{counted(len(backlog), 'pending CSR')}: {', '.join(parts)}", bool(verdicts[Verdict.HOLD] or verdicts[None])
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar for all the clusters."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    counts: dict[str, tuple[int, int]] = {}
+    console = Console(file=sys.stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
+        task = bar.add_task("Judging", visible=False)
+
+        def show(cluster: str, done: int, total: int) -> None:
+            counts[cluster] = done, total
+            done, total = map(sum, zip(*counts.values(), strict=True))
+            bar.update(task, completed=done, total=total, visible=total >= _PROGRESS_FROM)
+
+        yield show

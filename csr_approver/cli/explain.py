@@ -1,0 +1,102 @@
+"""`csr-approver explain`: why a CSR gets its verdict; live, from files, or from a log."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from csr_approver.cli import loop, options, output
+from csr_approver.cli.explanation import explanation, print_explanation
+from csr_approver.cli.offline import Dump
+from csr_approver.cli.options import Selection, option
+from csr_approver.cli.replay import replay
+from csr_approver.controller import survey
+from csr_approver.core.decision import Verdict
+from csr_approver.errors import ConfigError
+from csr_approver.kube.client import Json
+from csr_approver.text import listed, shown
+
+
+@click.command()
+@click.argument("name", required=False)
+@options.selection
+@options.inspection
+@option(
+    "-f", "--filename", type=options.PATH, metavar="FILE", multiple=True, help="CSRs and Nodes; - is standard input."
+)
+@option("--replay", "log", type=options.PATH, metavar="LOG", help="Judge a log's decisions again.")
+def explain(
+    name: str | None,
+    deployed: bool,
+    namespace: str | None,
+    cluster: str | None,
+    filename: tuple[Path, ...],
+    log: Path | None,
+    **selected: Any,
+) -> None:
+    """Show why the CSR NAME gets its verdict. Writes nothing. Exits 0 for approve, else 1.
+
+    With -f, judge what `kubectl get csr,nodes -o yaml` printed, with no connection. With --replay, judge a log's
+    decisions again, and with --policy list those that would change; exits 0 if none does.
+    """
+    as_json = selected.pop("output") == "json"
+    selection, ctx = Selection.of_subcommand(selected), click.get_current_context()
+    options.check_deployed(selection, deployed, namespace)
+    if sum(map(bool, (filename, log, deployed))) > 1:
+        raise ConfigError("pass one of -f, --replay and --deployed; the first two make no connection")
+    if log:
+        ctx.exit(replay(log, selection.load_policy() if selection.policy else None, cluster, name, as_json))
+
+    note = ""
+    if filename:
+        dump = Dump(filename)
+        explained = _from_files(dump, selection, name)
+        note = f"{len(dump.nodes)} in the files" + ", taken to be all that there are" * bool(len(dump.nodes))
+    elif name:
+        explained = [loop.run(_live(selection, name, cluster, deployed, namespace))]
+    else:
+        raise click.UsageError("name a CSR, or pass -f FILE or --replay LOG")
+
+    if as_json:
+        output.as_json(explained[0] if len(explained) == 1 else _together(explained))
+    else:
+        for index, one in enumerate(explained):
+            if index:
+                output.line("-" * 72)
+            print_explanation(one, no_hint=bool(filename or selection.kubeconfig_dir), note=note)
+    ctx.exit(int(any(one["verdict"] is not Verdict.APPROVE for one in explained)))
+
+
+async def _live(selection: Selection, name: str, cluster: str | None, deployed: bool, namespace: str | None) -> Json:
+    targets = await selection.targets(cluster)
+    if len(targets) > 1:
+        raise ConfigError(f"pass --cluster with one of: {listed(targets)}")
+    (target,) = targets.values()
+    if isinstance(target, ConfigError):
+        raise target
+    async with survey.connect(target.credentials) as client:
+        policy, source, *_ = await options.deployment(client, target, deployed, namespace)
+        request = await survey.get_request(client, name)
+        (judgement,) = await survey.judge_all(client, policy, [survey.as_if_pending(request)])
+    return explanation(request, judgement, policy, source)
+
+
+def _from_files(dump: Dump, selection: Selection, name: str | None) -> list[Json]:
+    """The named CSR; else the pending ones; else all."""
+    if not dump.requests:
+        raise ConfigError("the files hold no CertificateSigningRequest; add the output of `kubectl get csr -o yaml`")
+    if name and name not in dump.requests:
+        raise ConfigError(f"the files hold no CSR named {shown(name)}, only: {listed(dump.requests)}")
+    requests = [dump.requests[name]] if name else list(dump.requests.values())
+    policy, source = selection.load_policy()
+    explained = []
+    for request in [request for request in requests if not request.states] or requests:
+        judgement, if_allowed = dump.judge(survey.as_if_pending(request), policy)
+        explained.append(explanation(request, judgement, policy, source, if_allowed))
+    return explained
+
+
+def _together(explained: list[Json]) -> Json:
+    """Several CSRs still give a top-level verdict and reason: those of the first that is held, if one is."""
+    first = min(explained, key=lambda one: one["verdict"] is not Verdict.HOLD)
+    return {"verdict": first["verdict"], "reason": first["reason"], "items": explained}

@@ -1,0 +1,110 @@
+"""Judges what `kubectl get csr,nodes -o yaml` printed, with no connection."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from csr_approver.cli.options import read_input
+from csr_approver.core.decide import decide
+from csr_approver.core.decision import Decision, Outcome, Verdict, objection
+from csr_approver.core.facts import Answer, Facts, Kind, Question, Review, Unknown
+from csr_approver.core.node import Node, NodeIndex
+from csr_approver.core.policy import Policy
+from csr_approver.core.reasons import Reason
+from csr_approver.core.request import Request
+from csr_approver.documents import MIB, load_all
+from csr_approver.errors import ConfigError
+from csr_approver.kube.client import Json
+from csr_approver.observe.audit import Judgement
+from csr_approver.text import shown
+
+MAX_FILE_BYTES = 128 * MIB
+_CSR = "CertificateSigningRequest"
+
+
+class Dump:
+    def __init__(self, paths: tuple[Path, ...]) -> None:
+        self.requests: dict[str, Request] = {}
+        self.nodes = NodeIndex()
+        for path in paths:
+            data, name = read_input(path, MAX_FILE_BYTES)
+            for document in load_all(data, name):
+                for kind, item in _objects(document, name):
+                    self._add(kind, item, name)
+
+    def judge(self, request: Request, policy: Policy) -> tuple[Judgement, Json | None]:
+        """The judgement; and, if the review is what stops it, what the verdict would be were that allowed."""
+        facts, now = Facts(self._answer), time.time()
+        decision = decide(request, policy, facts, now)
+        if decision.reason is not Reason.REVIEW_UNANSWERED:
+            return Judgement(request, facts.consulted, now, decision), None
+        supposed = Facts(lambda question: Review(True) if question.kind is Kind.REVIEW else self._answer(question))
+        rest = decide(request, policy, supposed, now)
+        # The checks are shown as they went, but the review stays unknown.
+        shown_decision = replace(
+            decision, findings=(*decision.findings, *rest.findings[1:]), rule_input=rest.rule_input
+        )
+        return Judgement(request, supposed.consulted | facts.consulted, now, shown_decision), _supposition(rest)
+
+    def _answer(self, question: Question) -> Answer:
+        if question.kind not in (Kind.NODE, Kind.HOLDERS):
+            return Unknown("files cannot tell")
+        if not len(self.nodes):
+            return Unknown("the files hold no Node; add the output of `kubectl get nodes -o yaml`")
+        return self.nodes.get(question.subject) if question.kind is Kind.NODE else self.nodes.holders(question.subject)
+
+    def _add(self, kind: object, item: Json, source: str) -> None:
+        try:
+            if kind == _CSR:
+                request = Request.from_json(item)
+                _require_text(request.name, request.signer, request.encoded, *request.usages, *request.states)
+                _require_text(request.uid, request.requester.username, *request.requester.groups)
+                _require_lists(item["spec"], "groups", "usages")
+                self.requests[request.name] = request
+            elif kind == "Node":
+                node = Node.from_json(item)
+                self.nodes.put(node.name, node)
+        except KeyError as error:
+            raise ConfigError(f"{source}: a {kind} has no {error}; pass it whole, as kubectl prints it") from None
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
+
+
+def _require_text(*values: object) -> None:
+    if not all(isinstance(value, str) for value in values):
+        raise TypeError("a field that should be text is not")
+
+
+def _require_lists(spec: Json, *keys: str) -> None:
+    for key in keys:
+        if not isinstance(spec.get(key) or [], list):
+            raise TypeError(f"spec.{key} is not a list")
+
+
+def _objects(document: Any, source: str, implied: str = "") -> Iterator[tuple[object, Json]]:
+    kind = isinstance(document, dict) and (document.get("kind") or implied)
+    if isinstance(document, list):
+        for item in document:
+            yield from _objects(item, source, implied)
+    elif not kind:
+        raise ConfigError(f"{source} holds something with no `kind`; pass what `kubectl get csr,nodes -o yaml` prints")
+    elif str(kind).endswith("List"):
+        # The items of the API's own lists have no kind.
+        yield from _objects(document.get("items") or [], source, str(kind).removesuffix("List"))
+    else:
+        yield kind, document
+
+
+def _supposition(decision: Decision) -> Json:
+    """What follows from the findings that files can settle, and which checks they cannot."""
+    beyond_files = (Reason.API_SERVER_UNKNOWN, Reason.DNS_UNANSWERED)
+    open_checks = [f for f in decision.findings if f.outcome is Outcome.UNKNOWN and f.reason in beyond_files]
+    against = objection([finding for finding in decision.findings if finding not in open_checks])
+    return {
+        "verdict": against[0] if against else Verdict.APPROVE,
+        "reason": against[1].reason if against else Reason.AUTO_APPROVED,
+        "message": against[1].message if against else "no check that files can settle fails",
+        "unknownChecks": [finding.check for finding in open_checks],
+    }

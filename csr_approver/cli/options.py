@@ -1,0 +1,128 @@
+"""The flags that several commands share, and what they select: a policy, and one cluster or a folder of them."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from csr_approver.controller.cluster import Target
+from csr_approver.controller.folder import Folder
+from csr_approver.controller.survey import Deployment, find_deployment
+from csr_approver.core.policy import Policy
+from csr_approver.core.policy_file import parse_policy, validate_policy
+from csr_approver.documents import read_file, read_limited
+from csr_approver.errors import ConfigError
+from csr_approver.kube import kubeconfig
+from csr_approver.kube.client import Client, Json
+from csr_approver.kube.credentials import Credentials
+from csr_approver.text import listed
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ONLY_CLUSTER = "default"  # its name in logs and metrics, outside a fleet
+DEFAULTS = "the built-in defaults"
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """A flag that can also be set as CSR_APPROVER_<FLAG>."""
+    flag = next(name for name in names if name.startswith("--"))
+    return click.option(*names, envvar=f"CSR_APPROVER_{flag[2:].replace('-', '_').upper()}", **settings)
+
+
+def _all(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for one in reversed(options):
+            command = one(command)
+        return command
+
+    return apply
+
+
+selection = _all(
+    option("--kubeconfig", type=PATH, metavar="FILE", help="Else $KUBECONFIG, else in-cluster, else ~/.kube/config."),
+    option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one."),
+    option("--kubeconfig-dir", type=PATH, metavar="DIR", help="Many clusters, one NAME.kubeconfig each."),
+    option("--trust-kubeconfigs", is_flag=True, help="Let the kubeconfigs in DIR run plugins and read local files."),
+    option("--policy", type=PATH, metavar="FILE", help="The policy; without it, the defaults."),
+)
+
+inspection = _all(
+    option("--deployed", is_flag=True, help="Use the policy of the controller that the chart installed."),
+    option("-n", "--namespace", metavar="NAME", help="Where to look for it, if not everywhere."),
+    option("--cluster", metavar="NAME", help="One cluster of --kubeconfig-dir."),
+    option("-o", "--output", type=click.Choice(["text", "json"]), default="text"),
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    kubeconfig: Path | None
+    context: str | None
+    kubeconfig_dir: Path | None
+    trust_kubeconfigs: bool
+    policy: Path | None
+
+    @classmethod
+    def of_subcommand(cls, own: dict[str, Any]) -> Self:
+        """A flag typed after the command wins over one typed before it, which wins over the environment."""
+        ctx = click.get_current_context()
+        typed = {name: own[name] for name in own if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+        return cls(**(own | ctx.obj | typed))
+
+    def load_policy(self) -> tuple[Policy, str]:
+        """The policy, and where it came from."""
+        if self.policy is None:
+            return validate_policy({}, ""), DEFAULTS
+        return parse_policy(read_file(self.policy), str(self.policy)), str(self.policy)
+
+    def source(self) -> Target | Folder:
+        policy = self.load_policy()
+        if self.kubeconfig_dir is None:
+            return Target(ONLY_CLUSTER, Credentials(kubeconfig.find(self.kubeconfig, self.context)), *policy)
+        if self.kubeconfig or self.context:
+            raise ConfigError("--kubeconfig-dir cannot go with --kubeconfig or --context: each file names its cluster")
+        return Folder(self.kubeconfig_dir, policy, self.trust_kubeconfigs)
+
+    async def targets(self, only: str | None = None) -> dict[str, Target | ConfigError]:
+        """Each cluster as it is configured now, or what is wrong with its files."""
+        source = self.source()
+        if isinstance(source, Target):
+            if only:
+                raise ConfigError("--cluster goes with --kubeconfig-dir; in one kubeconfig, choose with --context")
+            await source.credentials.get()
+            return {source.name: source}
+        clusters, _ = source.scan()
+        if not clusters or (only and only not in clusters):
+            raise ConfigError(f"{source.path} has no {only or 'NAME'}.kubeconfig; its clusters are: {listed(clusters)}")
+        members = {name: await source.load(name, files) for name, files in clusters.items() if only in (None, name)}
+        return {name: source.target(name) or ConfigError("\n".join(m.problems.values())) for name, m in members.items()}
+
+
+def read_input(path: Path, limit: int) -> tuple[bytes, str]:
+    """A file, or standard input for `-`; and its name in messages."""
+    if str(path) == "-":
+        return read_limited(sys.stdin.buffer, "standard input", limit), "standard input"
+    return read_file(path, limit), str(path)
+
+
+def check_deployed(selection: Selection, deployed: bool, namespace: str | None) -> None:
+    if deployed and (selection.policy or selection.kubeconfig_dir):
+        raise ConfigError("--deployed cannot go with --policy or --kubeconfig-dir, which bring their own policies")
+    if namespace and not deployed:
+        raise ConfigError("--namespace goes with --deployed; CSRs have no namespace")
+
+
+async def deployment(client: Client, target: Target, deployed: bool, namespace: str | None) -> Deployment:
+    if deployed:
+        return await find_deployment(client, namespace)
+    return Deployment(target.policy, target.policy_source, account=None, dry_run=False, lease_namespace=None)
+
+
+def describe_policy(policy: Json, no_hint: bool) -> str:
+    hint = "; pass --deployed for the controller's own" if policy["source"] == DEFAULTS and not no_hint else ""
+    return f"{policy['source']} ({policy['hash']}){hint}"

@@ -1,0 +1,1 @@
+"""Joins the judgement to live clusters."""
