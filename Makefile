@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
+
+.PHONY: demo test test-kubelet lint bench clean
+
+# KEEP=1 keeps the cluster up, and prints its kubeconfig.
+demo: $(VENV)/.installed
+	@$(BIN)/python -m dev.demo $(if $(KEEP),--keep)
+
+# Most of the time goes to waiting on Leases and backoff, so more workers than cores still pay.
+test: $(VENV)/.installed
+	@$(BIN)/python -m dev.programs $(CONTROL_PLANE) helm prometheus promtool
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+test-kubelet: $(VENV)/.installed
+	@$(BIN)/python -m dev.programs $(CONTROL_PLANE) helm kubelet containerd
+	$(BIN)/pytest tests/kubelet $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict csr_approver
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) .tools
+
+$(VENV)/.installed: setup.cfg
+	@$(PYTHON) -c 'import sys; sys.exit("error: Python 3.11 or later is needed; name one with PYTHON=" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[cel,dev]'
+	@touch $@

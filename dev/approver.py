@@ -1,0 +1,81 @@
+"""The installed program, run as a user would run it, and read through its log and its endpoints."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from dev.objects import Json
+from dev.processes import Process, clean_environment, free_port
+
+SCRIPT = Path(sys.executable).with_name("csr-approver")
+
+
+def run(
+    *arguments: str | Path, stdin: str = "", env: Mapping[str, str] | None = None, timeout: float = 90
+) -> subprocess.CompletedProcess[str]:
+    """A command that ends by itself. It has no home, and so no ~/.kube/config."""
+    environment = clean_environment({"HOME": "/nonexistent", **(env or {})})
+    command = [SCRIPT, *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment, timeout=timeout)
+
+
+class Approver(Process):
+    def __init__(
+        self,
+        log: Path,
+        *arguments: str | Path,
+        env: Mapping[str, str] | None = None,
+        prefix: Sequence[str | Path] = (),
+    ) -> None:
+        """`prefix` is a command that runs the program, such as `unshare`."""
+        self.port = free_port()
+        command = [*prefix, SCRIPT, *arguments, f"--metrics-bind-address=127.0.0.1:{self.port}"]
+        super().__init__(command, log, {"HOME": "/nonexistent", **(env or {})})
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status is 0 if nothing listens."""
+        try:
+            response = urllib3.request("GET", f"http://127.0.0.1:{self.port}{path}", retries=False, timeout=20)
+        except urllib3.exceptions.HTTPError:
+            return 0, ""
+        return response.status, response.data.decode()
+
+    def ready(self, timeout: float = 60) -> Self:
+        self.wait_for(lambda: self.get("/readyz")[0] == 200, "/readyz", timeout)
+        return self
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the series of csr_approver_NAME that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == f"csr_approver_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    def lines(self) -> list[Json]:
+        return [json.loads(line) for line in self.output.split("\n")[:-1]]
+
+    def messages(self, containing: str = "") -> list[str]:
+        """Of the lines that are no audit lines."""
+        return [line["msg"] for line in self.lines() if "audit" not in line and containing in line["msg"]]
+
+    def decisions(self, name: str | None = None) -> list[Json]:
+        lines = (line for line in self.lines() if line.get("kind") == "decision")
+        return [line for line in lines if name in (None, line["request"]["name"])]
+
+    def await_decision(self, name: str, verdict: str, reason: str | None = None, timeout: float = 30) -> Json:
+        def latest() -> Json | None:
+            last = (self.decisions(name) or [None])[-1]
+            return last if last and last["verdict"] == verdict and reason in (None, last["reason"]) else None
+
+        return self.wait_for(latest, f"{verdict} {reason or ''} on {name}", timeout)
+
+    def await_message(self, containing: str, timeout: float = 30) -> str:
+        return self.wait_for(lambda: self.messages(containing), f"a line with {containing!r}", timeout)[0]

@@ -1,0 +1,141 @@
+"""etcd, kube-apiserver and the real signer, on loopback."""
+
+import secrets
+import subprocess
+from base64 import b64encode
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from dev import pki, rbac
+from dev.api import Api
+from dev.objects import Json
+from dev.processes import Process, clean_environment, free_port
+from dev.programs import program
+
+# In the API server's certificate, beside loopback and its Service's names.
+API_NAME, API_IP = "api.example.test", "192.0.2.1"
+
+
+class ControlPlane:
+    """As a context manager, it is up, with kubeadm's bindings and no controller."""
+
+    def __init__(self, folder: Path, *api_server_flags: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.port, self.authority = folder, free_port(), pki.Authority()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self._flags, self._etcd_url = api_server_flags, f"http://127.0.0.1:{free_port()}"
+        self._children, self._numbers = ExitStack(), count()
+
+        token = secrets.token_hex(16)
+        names = ("127.0.0.1", "localhost", "kubernetes", "kubernetes.default.svc", API_NAME, API_IP)
+        certificate, key = self.authority.issue("kube-apiserver", addresses=names)
+        for name, content in {
+            "ca.crt": self.authority.pem,
+            "ca.key": pki.key_pem(self.authority.key),
+            "server.crt": certificate,
+            "server.key": key,
+            "accounts.key": pki.key_pem(pki.new_key()),
+            "tokens.csv": f"{token},admin,admin,system:masters\n".encode(),
+        }.items():
+            (folder / name).write_bytes(content)
+        self.ca = folder / "ca.crt"
+        self.api = Api(self.url, self.ca, token)
+        self.admin_kubeconfig = self.kubeconfig(folder / "admin.kubeconfig", {"token": token})
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.callback(self._children.close)
+            peer = f"http://127.0.0.1:{free_port()}"
+            self._start(
+                "etcd",
+                "--data-dir=etcd",
+                "--unsafe-no-fsync",
+                f"--listen-client-urls={self._etcd_url}",
+                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-peer-urls={peer}",
+                f"--initial-advertise-peer-urls={peer}",
+                f"--initial-cluster=default={peer}",
+            )
+            self.start_api_server()
+            rbac.bind_as_kubeadm(self.api)
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._children.close()
+
+    def start_api_server(self) -> None:
+        """Again, after `api_server.kill()`."""
+        self.api_server = self._start(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            f"--secure-port={self.port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--enable-bootstrap-token-auth",
+            "--token-auth-file=tokens.csv",
+            "--client-ca-file=ca.crt",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            *self._flags,
+        )
+        self.api_server.wait_for(self.api.is_ready, "the API server", timeout=120)
+
+    def controller_manager(self, controllers: str, *flags: str) -> Process:
+        """`csrsigning` is the real signer, and `csrapproving` the built-in approver."""
+        return self._start(
+            "kube-controller-manager",
+            f"--kubeconfig={self.admin_kubeconfig}",
+            f"--controllers={controllers}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--cluster-signing-cert-file=ca.crt",
+            "--cluster-signing-key-file=ca.key",
+            *flags,
+        )
+
+    def kubeconfig(self, path: Path, user: Json, namespace: str = "", **cluster: Any) -> Path:
+        """`cluster` overrides the cluster's keys, with _ for -."""
+        usual = {"server": self.url, "certificate-authority-data": b64encode(self.authority.pem).decode()}
+        overrides = {key.replace("_", "-"): value for key, value in cluster.items()}
+        document = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local", "namespace": namespace}}],
+            "clusters": [{"name": "local", "cluster": {k: v for k, v in (usual | overrides).items() if v is not None}}],
+            "users": [{"name": "local", "user": user}],
+        }
+        path.touch(0o600)
+        path.write_text(yaml.safe_dump(document))
+        return path
+
+    def approver_token(self) -> str:
+        """For a service account with the least that the approver needs. Also lets nodes pass the serving review."""
+        token = rbac.service_account(self.api, "csr-approver", rbac.APPROVER_RULES.values())
+        rbac.grant_review(self.api, "selfnodeserver", "system:nodes")
+        return token
+
+    def kubectl(self, *arguments: str, stdin: str = "") -> str:
+        own = [f"--kubeconfig={self.admin_kubeconfig}", f"--cache-dir={self.folder / 'kubectl-cache'}"]
+        command = [program("kubectl"), *own, *arguments]
+        result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=clean_environment())
+        if result.returncode:
+            raise RuntimeError(f"kubectl {' '.join(arguments)}: {result.stderr}")
+        return result.stdout
+
+    def _start(self, name: str, *flags: str) -> Process:
+        log = self.folder / f"{name}.{next(self._numbers)}.log"
+        # etcd 3.4 refuses to start on arm64 without this.
+        return self._children.enter_context(Process([program(name), *flags], log, {"ETCD_UNSUPPORTED_ARCH": "arm64"}))

@@ -1,0 +1,86 @@
+"""Child processes with a log file, free loopback ports, and waiting for a condition."""
+
+import os
+import random
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+T = TypeVar("T")
+
+
+def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Nothing in it leads to another cluster, or through a proxy."""
+    unwanted = ("KUBE", "HELM_", "CSR_APPROVER_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+    return {key: value for key, value in os.environ.items() if not key.upper().startswith(unwanted)} | dict(extra or {})
+
+
+def free_port() -> int:
+    """Below the range of outgoing connections, so that it is still free when a killed server comes back."""
+    while True:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+
+
+def wait_for(condition: Callable[[], T], what: str, timeout: float = 30, every: float = 0.05) -> T:
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+        time.sleep(every)
+    return result
+
+
+class Process:
+    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+        self.log = log
+        with log.open("ab") as output:
+            self.popen = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env=clean_environment(env),
+                process_group=0,  # Ctrl-C is for the parent, which stops its children in order.
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    @property
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, condition: Callable[[], T], what: str, timeout: float = 30) -> T:
+        """Fails at once, and with the log, if the process ends first."""
+
+        def check() -> T:
+            ended = self.popen.poll() is not None
+            if not (result := condition()) and ended:
+                raise RuntimeError(f"exit {self.popen.returncode} while waiting for {what}:\n{self.output[-3000:]}")
+            return result
+
+        try:
+            return wait_for(check, what, timeout)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}; the end of {self.log.name}:\n{self.output[-3000:]}") from None
+
+    def terminate(self, timeout: float = 15) -> int:
+        self.popen.terminate()
+        return self.popen.wait(timeout)
+
+    def kill(self) -> None:
+        self.popen.kill()
+        self.popen.wait()

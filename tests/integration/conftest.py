@@ -1,0 +1,103 @@
+"""One real control plane for each test worker, emptied after each test."""
+
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+import yaml
+
+from dev import rbac
+from dev.api import CSRS, EVENTS, NODES, RBAC
+from dev.approver import Approver
+from dev.controlplane import ControlPlane
+from tests.support.proxy import Proxy
+
+
+def _bindings(api):
+    return {binding["metadata"]["name"] for binding in api.items(f"{RBAC}/clusterrolebindings")}
+
+
+@pytest.fixture(scope="session")
+def shared_plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as plane:
+        yield plane
+
+
+@pytest.fixture
+def plane(shared_plane):
+    """With kubeadm's bindings, and no signer or approver."""
+    api, before = shared_plane.api, _bindings(shared_plane.api)
+    yield shared_plane
+    for path in (CSRS, NODES, EVENTS, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"):
+        api.call("DELETE", path)
+    for name in _bindings(api) - before:
+        rbac.unbind(api, name)
+    rbac.bind_as_kubeadm(api)
+
+
+@pytest.fixture
+def api(plane):
+    return plane.api
+
+
+@pytest.fixture
+def signer(plane):
+    with plane.controller_manager("csrsigning", "--kube-api-qps=500", "--kube-api-burst=500") as process:
+        yield process
+
+
+@pytest.fixture
+def token(plane):
+    return plane.approver_token()
+
+
+@pytest.fixture
+def kubeconfig(plane, token, tmp_path):
+    """A service account with the least that the approver needs."""
+    return plane.kubeconfig(tmp_path / "approver.kubeconfig", {"token": token})
+
+
+@pytest.fixture
+def proxy(plane, token, tmp_path):
+    """In front of the API server; `proxy.kubeconfig` is the same account, through it."""
+    with Proxy(plane) as proxy:
+        proxy.kubeconfig = plane.kubeconfig(tmp_path / "proxied.kubeconfig", {"token": token}, server=proxy.url)
+        yield proxy
+
+
+@pytest.fixture
+def policy_file(tmp_path):
+    numbers = count()
+
+    def write(policy):
+        path = tmp_path / f"policy-{next(numbers)}.yaml"
+        path.write_text(yaml.safe_dump(policy))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def launch(plane, tmp_path):
+    """Starts the program with just these arguments. No run of it may log a traceback."""
+    started = []
+    with ExitStack() as stack:
+
+        def launch(*arguments, **options):
+            started.append(stack.enter_context(Approver(tmp_path / f"{len(started)}.log", *arguments, **options)))
+            return started[-1]
+
+        yield launch
+    for approver in started:
+        assert "Traceback" not in approver.output
+
+
+@pytest.fixture
+def start(launch, kubeconfig, policy_file):
+    """Starts the controller, and waits until it is ready."""
+
+    def start(*arguments, policy=None, kubeconfig=kubeconfig):
+        flags = ["--policy", policy_file(policy)] if policy else []
+        return launch("--kubeconfig", kubeconfig, *flags, *arguments).ready()
+
+    return start
