@@ -80,8 +80,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
         hint = "; the file holds no-break spaces, so retype them as plain ones"
     elif "escape" in str(error.problem):
         hint = "; put text that has backslashes in single quotes"
-    elif "{node}" in source:
-        hint = "; put a pattern that starts with {node} in single quotes"
+    elif "{node}" in source or "*" in source:
+        hint = "; put a value that starts with { or * in single quotes"
     return f"line {line + 1}, column {column + 1}: {printable(str(error.problem))}{hint}"
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -19,6 +18,10 @@ def delay(failures: int) -> float:
     return min(FIRST_DELAY * 2.0 ** min(failures - 1, 16), MAX_DELAY) * random.uniform(0.8, 1)
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 class Budget:
     """Spaces requests out to `rate` a second. Whoever waits longest goes first."""
 
@@ -30,7 +33,7 @@ class Budget:
 
     async def take(self) -> None:
         async with self._turn:
-            while (wait := self._next - time.monotonic()) > 0:
+            while (wait := self._next - _now()) > 1e-6:
                 self._refunded.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._refunded.wait(), wait)
@@ -38,7 +41,7 @@ class Budget:
 
     def charge(self, requests: int) -> None:
         """Pay for requests that were made without `take`."""
-        self._next = max(self._next, time.monotonic()) + requests * self._interval
+        self._next = max(self._next, _now()) + requests * self._interval
 
     def refund(self) -> None:
         """A retry that got its work done is free, so that recovery runs at full speed."""
@@ -52,9 +55,6 @@ class Retries(Generic[K]):
         self._failures: dict[K, int] = {}
         self._timers: dict[K, asyncio.TimerHandle | None] = {}  # None once the key is due
         self._due: WorkQueue[K] = WorkQueue()
-
-    def __len__(self) -> int:
-        return len(self._timers)
 
     def later(self, key: K, group: str) -> None:
         """Count a failure and schedule a retry, unless one is scheduled."""

@@ -1,0 +1,241 @@
+from itertools import combinations
+
+import pytest
+
+from dev.controlplane import API_IP, API_NAME
+from dev.objects import CONTROL_PLANE, node, serving
+from tests.support.judging import FAILING, judge, outcome, table
+
+
+def claiming(*addresses, others=(), name="n1", labels=None, policy=None, deny="stale", **world):
+    """The node writes the addresses into its own Node, and asks for them."""
+    own = node(name, *addresses, labels=labels)
+    return outcome(serving(name, *addresses), own, *others, policy={"deny": deny, "serving": policy}, **world)
+
+
+HONEST = {
+    "a name that is not in DNS": ("n1", ["n1", "10.0.0.1"], None),
+    "a cloud node with a private and a public name and several IPs": (
+        "ip-10-0-0-1.ec2.internal",
+        ["ip-10-0-0-1.ec2.internal", "ec2-198-51-100-7.example.com", "10.0.0.1", "10.0.0.2", "198.51.100.7"],
+        None,
+    ),
+    "a name unrelated to the node's own": ("n1", ["rack4-slot2.example.com"], None),
+    "a node named by its IP": ("10.0.0.1", ["10.0.0.1"], None),
+    "dual stack": ("n1", ["n1", "10.0.0.1", "2001:db8::1"], None),
+    "capitals": ("n1", ["N1.Example.COM"], None),
+    "capitals on one side only": ("n1", ["n1.example.com"], ["N1.Example.COM"]),
+    "a trailing dot on the Node": ("n1", ["n1.example.com"], ["n1.example.com."]),
+    "a trailing dot in the request": ("n1", ["n1.example.com."], ["n1.example.com"]),
+    "IPv6 spelt out": ("n1", ["2001:db8::1"], ["2001:0DB8:0:0:0:0:0:1"]),
+    "IPv4-mapped in the request": ("n1", ["::ffff:10.0.0.1"], ["10.0.0.1"]),
+    "IPv4-mapped on the Node": ("n1", ["10.0.0.1"], ["::ffff:a00:1"]),
+    "a subset of the Node's addresses": ("n1", ["n1"], ["n1", "10.0.0.1"]),
+    "a Node that also lists an address that cannot be parsed": ("n1", ["n1"], ["n1", "10.0.0.999", "no ip:", ""]),
+    "a name that only resembles a Service's": ("n1", ["n1.svc.example.com", "kubernetes-1", "mysvc"], None),
+}
+
+
+@pytest.mark.parametrize(("name", "asked", "has"), **table(HONEST))
+def test_honest_nodes_are_approved_by_default(name, asked, has):
+    assert outcome(serving(name, *asked), node(name, *(has or asked)), node("n2", "n2", "10.0.0.99")) == "approve"
+
+
+@pytest.mark.parametrize(
+    "name", ["*.example.com", "*", "a..b", "n1..", ".n1", "-a.b", "a b", "a\nb", "a\0.b", "", "a" * 64, "010.0.0.1"]
+)
+def test_a_malformed_name_is_held(name):
+    assert claiming(name, age=99) == "hold MalformedName"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *["kubernetes", "KUBERNETES.", "kubernetes.default", "kubernetes.default.svc", "Kube-DNS.kube-system.SVC."],
+        *["webhook.ns.svc.cluster.local", "localhost", "LocalHost.", "a.localhost"],
+        *["127.0.0.1", "127.9.9.9", "::1", "::ffff:127.0.0.1", "224.0.0.1", "ff02::1", "0.0.0.0", "::", "::ffff:0:0"],
+    ],
+)
+def test_a_reserved_address_is_held_even_for_the_control_plane_and_when_shared(address):
+    shared = {"sharedAddresses": ["0.0.0.0/0", "::/0", "kubernetes", "localhost"]}
+    assert claiming(address, labels=CONTROL_PLANE, policy=shared) == "hold ReservedAddress"
+
+
+def test_the_policy_adds_reserved_addresses():
+    policy = {"clusterDomain": "K8s.Corp.", "reservedAddresses": ["Vault.Corp.", "10.96.0.0/12"]}
+    for address in ("a.b.svc.k8s.corp", "vault.corp", "10.96.0.10", "::ffff:10.96.0.10"):
+        assert claiming(address, policy=policy) == "hold ReservedAddress"
+    assert claiming("a.vault.corp", "10.112.0.1", policy=policy) == "approve"
+
+
+@pytest.mark.parametrize("address", [API_NAME, API_NAME.upper() + ".", API_IP, f"::ffff:{API_IP}"])
+def test_the_api_servers_addresses_need_the_label_or_sharing(address):
+    assert claiming(address) == "hold APIServerAddress"
+    assert claiming(address, labels=CONTROL_PLANE) == "approve"
+    assert claiming(address, policy={"sharedAddresses": [address]}) == "approve"
+
+
+def test_a_wildcard_in_the_api_servers_certificate_covers_one_label():
+    assert claiming("api.lb.test", api=("*.lb.test",)) == "hold APIServerAddress"
+    assert claiming("a.b.lb.test", "lb.test", api=("*.lb.test",)) == "approve"
+
+
+@pytest.mark.parametrize("label", ["", "node-restriction.kubernetes.io/master"])
+def test_only_the_policys_label_is_trusted(label):
+    own = node("n1", API_IP, labels=CONTROL_PLANE | {"": ""})
+    assert outcome(serving("n1", API_IP), own, policy={"controlPlaneLabel": label}) == "hold APIServerAddress"
+
+
+CONFLICTS = {
+    "a neighbour's IP": ("10.0.0.2", node("n2", "10.0.0.2"), "hold AddressConflict"),
+    "in another spelling": ("2001:db8::2", node("n2", "2001:DB8:0::2"), "hold AddressConflict"),
+    "a neighbour's name, which it does not list": ("N2.", node("n2", "10.0.0.2"), "hold AddressConflict"),
+    "the IP that a neighbour is named by": ("10.0.0.2", node("10.0.0.2"), "hold AddressConflict"),
+    "the requester's own name, which a neighbour has": ("n1", node("n2", "n1"), "hold AddressConflict"),
+    "a neighbour that is not ready still lives": (
+        "10.0.0.2",
+        node("n2", "10.0.0.2", ready="False"),
+        "hold AddressConflict",
+    ),
+    "a dead node's IP is free": ("10.0.0.2", node("n2", "10.0.0.2", ready="Unknown"), "approve"),
+    "so is that of one that never reported": ("10.0.0.2", node("n2", "10.0.0.2", ready=None), "approve"),
+}
+
+
+@pytest.mark.parametrize(("address", "other", "expected"), **table(CONFLICTS))
+def test_conflicts(address, other, expected):
+    assert claiming(address, others=[other], age=99, deny="rejected") == expected
+    assert claiming(address, others=[other], policy={"sharedAddresses": [address]}) == "approve"
+
+
+def test_a_conflict_names_the_other_node_and_the_way_out():
+    message = judge(serving("n1", "10.0.0.2"), node("n1", "10.0.0.2"), node("n2", "10.0.0.2")).message
+    assert message == "10.0.0.2 also belongs to live Node n2; if it is truly shared, list it in serving.sharedAddresses"
+
+
+MOVED, OLD = node("n1", "10.0.0.9"), serving("n1", "10.0.0.1")
+STALE = {
+    "a young request waits": ({"age": 29.9}, "hold AddressNotOnNode"),
+    "an old one is denied": ({"age": 30}, "deny AddressNotOnNode"),
+    "the age is the policy's": ({"age": 5, "policy": {"serving": {"staleAfterSeconds": 5}}}, "deny AddressNotOnNode"),
+    "rejected waits as long": ({"age": 29, "policy": {"deny": "rejected"}}, "hold AddressNotOnNode"),
+    "and then denies": ({"age": 30, "policy": {"deny": "rejected"}}, "deny AddressNotOnNode"),
+    "never denies nothing": ({"age": 999, "policy": {"deny": "never"}}, "hold AddressNotOnNode"),
+    "not if the fresh Node has it": ({"age": 99, "fresh": [node("n1", "10.0.0.1")]}, "hold AddressNotOnNode"),
+    "not if the fresh read finds no Node": ({"age": 99, "fresh": []}, "hold NodeNotFound"),
+    "not if the fresh read fails": ({"age": 99, "fresh": FAILING}, "hold AddressNotOnNode"),
+    "not while Nodes are unknown": ({"age": 99, "listed": False}, "hold NodesUnknown"),
+}
+
+
+@pytest.mark.parametrize(("world", "expected"), **table(STALE))
+def test_stale_requests(world, expected):
+    assert outcome(OLD, MOVED, **world) == expected
+
+
+def test_a_stale_request_says_when_to_look_again_and_what_differs():
+    decision = judge(OLD, MOVED, age=12)
+    assert decision.recheck_after == 18
+    assert decision.message == "10.0.0.1 is not among the addresses of Node n1 (10.0.0.9)"
+
+
+def test_a_stale_request_is_denied_whatever_else_fails():
+    assert outcome(OLD, MOVED, node("n2", "10.0.0.1"), age=30) == "deny AddressNotOnNode"
+    assert outcome(serving("n1", "localhost"), MOVED, age=30) == "deny AddressNotOnNode"
+
+
+def test_a_missing_node_is_never_a_ground_for_denial():
+    assert outcome(OLD, age=999, policy={"deny": "rejected"}) == "hold NodeNotFound"
+
+
+def test_without_matching_the_node_the_other_checks_still_bind():
+    policy = {"serving": {"matchNodeAddresses": False}}
+    assert outcome(OLD, policy=policy, age=99) == "approve"
+    assert outcome(OLD, node("n2", "10.0.0.1"), policy=policy) == "hold AddressConflict"
+    assert outcome(serving("n1", API_IP), policy=policy) == "hold APIServerAddress"
+    assert outcome(OLD, policy=policy, listed=False) == "hold NodesUnknown"
+
+
+OWN_NAME = {"dnsNames": [r"{node}(\.corp\.test)?"]}
+INVENTORY = {"inventory": {"n1": ["N1", "10.0.0.1", "localhost", API_IP], "n2": ["10.0.0.2"]}}
+ON_REQUEST = {
+    "its own name": ("worker-1", ["worker-1", "Worker-1.corp.test."], OWN_NAME, "approve"),
+    "worker-1 is not worker-10": ("worker-1", ["worker-10"], OWN_NAME, "DNSNameNotAllowed"),
+    "nor a longer domain": ("worker-1", ["worker-1.corp.test.evil.test"], OWN_NAME, "DNSNameNotAllowed"),
+    "nor a longer prefix": ("worker-1", ["a.worker-1"], OWN_NAME, "DNSNameNotAllowed"),
+    "a dot in the node's name is a dot": ("a.b", ["a-b"], OWN_NAME, "DNSNameNotAllowed"),
+    "each branch is anchored": ("n1", ["ab"], {"dnsNames": ["a|b"]}, "DNSNameNotAllowed"),
+    "each name must match": ("n1", ["n1", "other"], OWN_NAME, "DNSNameNotAllowed"),
+    "a range with host bits": ("n1", ["10.2.9.9"], {"ipRanges": ["10.2.0.1/16"]}, "approve"),
+    "a bare IP as a range": ("n1", ["10.2.0.2"], {"ipRanges": ["10.2.0.1"]}, "IPNotAllowed"),
+    "ranges bind a request with only IPs": (
+        "n1",
+        ["10.3.0.1"],
+        OWN_NAME | {"ipRanges": ["10.2.0.0/16"]},
+        "IPNotAllowed",
+    ),
+    "and the other family": ("n1", ["2001:db8::1"], {"ipRanges": ["0.0.0.0/0"]}, "IPNotAllowed"),
+    "a mapped IP is no way round": ("n1", ["::ffff:10.3.0.1"], {"ipRanges": ["::/0"]}, "IPNotAllowed"),
+    "a listed node has its addresses": ("n1", ["n1", "10.0.0.1"], INVENTORY, "approve"),
+    "even reserved ones and the API server's": ("n1", ["localhost", API_IP], INVENTORY, "approve"),
+    "and no others": ("n1", ["n1", "10.0.0.3"], INVENTORY, "NotInInventory"),
+    "no other node has them": ("n3", ["10.0.0.2"], INVENTORY, "InventoryConflict"),
+    "not even by sharing": ("n3", ["10.0.0.2"], INVENTORY | {"sharedAddresses": ["10.0.0.2"]}, "InventoryConflict"),
+    "an unlisted node has what is left": ("n3", ["10.0.0.3"], INVENTORY, "approve"),
+    "a wildcard": ("n1", ["*.a"], {}, "MalformedName"),
+    "a reserved name": ("n1", ["kubernetes"], {}, "ReservedAddress"),
+}
+
+
+@pytest.mark.parametrize(("name", "addresses", "policy", "expected"), **table(ON_REQUEST))
+def test_certain_failures_are_held_and_with_rejected_denied(name, addresses, policy, expected):
+    for deny, verdict in (("never", "hold"), ("stale", "hold"), ("rejected", "deny")):
+        found = claiming(*addresses, name=name, policy=policy, deny=deny, age=99)
+        assert found == (expected if expected == "approve" else f"{verdict} {expected}")
+
+
+def test_the_inventory_keeps_a_neighbour_from_blocking_a_node():
+    assert claiming("10.0.0.1", others=[node("n3", "10.0.0.1")], policy=INVENTORY) == "approve"
+
+
+V4, V6 = "10.0.0.1", "2001:db8::1"
+DNS = {
+    "the name resolves to the IP": (["a", V4], {"a": (V4,)}, [], "approve"),
+    "among others": (["a", V4], {"a": (V4, "10.0.0.2")}, [], "approve"),
+    "each IP has its own name": (["a", "b", V4, V6], {"a": (V4,), "b": (V6,)}, [], "approve"),
+    "a name has no records": (["a", "b", V4], {"a": (V4,)}, [], "hold DNSMismatch"),
+    "a name is someone else's": (["a", "b", V4], {"a": (V4,), "b": ("10.0.0.2",)}, [], "hold DNSMismatch"),
+    "an IP is in no answer": (["a", V4, "10.0.0.2"], {"a": (V4,)}, ["10.0.0.0/8"], "hold DNSMismatch"),
+    "a family has no records": (["a", V4, V6], {"a": (V4,)}, [], "hold DNSMismatch"),
+    "but a range lists it": (["a", V4, V6], {"a": (V4,)}, [V4, "2001:db8::/32"], "approve"),
+    "only IPs, and no range": ([V4], {}, [], "hold DNSMismatch"),
+    "only IPs, in a range": ([V4], {}, [V4], "approve"),
+    "only names": (["a"], {"a": (V4,)}, [], "hold DNSMismatch"),
+    "a lookup fails": (["a", V4], {"a": FAILING}, [], "hold DNSUnanswered"),
+}
+
+
+@pytest.mark.parametrize(("addresses", "dns", "ranges", "expected"), **table(DNS))
+def test_dns_is_proof_but_never_a_ground_for_denial(addresses, dns, ranges, expected):
+    assert claiming(*addresses, dns=dns, policy={"resolveDNS": True, "ipRanges": ranges}, deny="rejected") == expected
+
+
+def test_turning_checks_off_changes_no_other_finding():
+    switches = {
+        "NodeAddresses": ("matchNodeAddresses", True, False),
+        "DNSNames": ("dnsNames", ["x"], []),
+        "IPRanges": ("ipRanges", ["172.16.0.0/12"], []),
+        "Inventory": ("inventory", {"n9": ["10.0.0.2"]}, {}),
+        "ResolveDNS": ("resolveDNS", True, False),
+    }
+    csr = serving("n1", "*.a", "localhost", API_NAME, "10.0.0.2")
+
+    def findings(off):
+        policy = {key: idle if check in off else on for check, (key, on, idle) in switches.items()}
+        return judge(csr, node("n1"), node("n2", "10.0.0.2"), policy={"serving": policy}).findings
+
+    everything = findings(())
+    assert sum(finding.outcome == "fail" for finding in everything) == 9
+    for size in range(1, len(switches) + 1):
+        for off in combinations(switches, size):
+            assert findings(off) == tuple(finding for finding in everything if finding.check not in off)
