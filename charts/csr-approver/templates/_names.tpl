@@ -1,0 +1,35 @@
+{{- define "csr-approver.fullname" -}}
+{{- $usual := ternary .Release.Name (printf "%s-csr-approver" .Release.Name) (contains "csr-approver" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "csr-approver.serviceAccountName" -}}
+{{- .Values.serviceAccount.name | default (include "csr-approver.fullname" .) -}}
+{{- end -}}
+
+{{/* The name is literal, because `csr-approver status --deployed` looks for it. */}}
+{{- define "csr-approver.selectorLabels" -}}
+app.kubernetes.io/name: csr-approver
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes the root, and then any maps of further labels. The chart's own labels win. */}}
+{{- define "csr-approver.labels" -}}
+{{- $root := first . -}}
+{{- $labels := include "csr-approver.selectorLabels" $root | fromYaml -}}
+{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service -}}
+{{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63) -}}
+{{- range append (rest .) $root.Values.commonLabels -}}
+{{- $labels = merge $labels (. | default dict) -}}
+{{- end -}}
+{{- toYaml $labels -}}
+{{- end -}}
+
+{{/* For an object with the release's name, in its namespace. Takes what csr-approver.labels takes. */}}
+{{- define "csr-approver.metadata" -}}
+name: {{ include "csr-approver.fullname" (first .) | quote }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "csr-approver.labels" . | nindent 2 }}
+{{- end -}}

@@ -1,0 +1,25 @@
+{{- /* Values that are each valid, and together would not do what they seem to. This renders nothing. */ -}}
+
+{{- if and .Values.rbac.subjects (not .Values.rbac.only) -}}
+{{- fail "rbac.subjects goes with rbac.only=true; the pods run as serviceAccount.name" -}}
+{{- end -}}
+{{- if and .Values.rbac.only (not .Values.rbac.create) -}}
+{{- fail "rbac.only=true cannot go with rbac.create=false" -}}
+{{- end -}}
+{{- if not .Values.rbac.only -}}
+{{- if and .Values.fleet.secrets (not .Values.fleet.enabled) -}}
+{{- fail "fleet.secrets goes with fleet.enabled=true; without it, the pods would serve the cluster that they run in" -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* The RBAC rules, the probes and `status --deployed` follow the values, and cannot see a flag. */ -}}
+{{- $values := dict "--policy" "policy" "--dry-run" "dryRun" "--leader-elect" "leaderElection.enabled" "--metrics-bind-address" "metrics.port" "--kubeconfig-dir" "fleet.secrets" -}}
+{{- if not .Values.fleet.enabled -}}
+{{- $_ := set $values "--leader-elect-namespace" "the release's namespace" -}}
+{{- end -}}
+{{- range .Values.extraArgs -}}
+{{- $flag := splitList "=" . | first -}}
+{{- with get $values $flag -}}
+{{- fail (printf "extraArgs: the chart sets %s itself, from %s" $flag .) -}}
+{{- end -}}
+{{- end -}}

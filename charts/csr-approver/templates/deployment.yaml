@@ -1,0 +1,147 @@
+{{- if not .Values.rbac.only -}}
+{{- $fleet := .Values.fleet -}}
+{{- $selector := dict "matchLabels" (include "csr-approver.selectorLabels" . | fromYaml) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "csr-approver.metadata" (list .) | nindent 2 }}
+spec:
+  replicas: {{ int .Values.replicaCount }}
+  selector:
+    {{- toYaml $selector | nindent 4 }}
+  strategy:
+    type: RollingUpdate
+    {{- if .Values.hostNetwork }}
+    # A new pod cannot have the node's port until the old one is gone.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "csr-approver.labels" (list . .Values.podLabels) | nindent 8 }}
+      annotations:
+        {{- $checksum := dict "checksum/policy" (include "csr-approver.policyFile" . | sha256sum) }}
+        {{- merge $checksum (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "csr-approver.serviceAccountName" . | quote }}
+      automountServiceAccountToken: {{ not $fleet.enabled }}
+      # A Service's variables would start with CSR_APPROVER_, as our flags do.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 20
+      hostNetwork: {{ .Values.hostNetwork }}
+      dnsPolicy: {{ .Values.dnsPolicy | default (ternary "ClusterFirstWithHostNet" "ClusterFirst" .Values.hostNetwork) }}
+      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- list (set (deepCopy .) "labelSelector" (.labelSelector | default $selector)) | toYaml | nindent 8 }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.podSecurityContext }}
+      securityContext:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: csr-approver
+          {{- with .Values.image }}
+          {{- $version := ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest) (empty .digest) }}
+          image: {{ print .repository $version | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - --policy=/etc/csr-approver/policy/policy.yaml
+            - --metrics-bind-address=:{{ int .Values.metrics.port }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- if include "csr-approver.elects" . }}
+            - --leader-elect
+            {{- if not $fleet.enabled }}
+            - --leader-elect-namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- end }}
+            {{- if $fleet.enabled }}
+            - --kubeconfig-dir=/etc/csr-approver/clusters
+            {{- if $fleet.trustKubeconfigs }}
+            - --trust-kubeconfigs
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if or .Values.apiServer.host .Values.extraEnv }}
+          env:
+            {{- with .Values.apiServer.host }}
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
+            - name: KUBERNETES_SERVICE_HOST
+              value: {{ quote . }}
+            - name: KUBERNETES_SERVICE_PORT
+              value: {{ int $.Values.apiServer.port | quote }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ int .Values.metrics.port }}
+              protocol: TCP
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # `kubectl logs` fails until the node has a serving certificate; `kubectl describe pod` shows this.
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- range $key := list "resources" "securityContext" }}
+          {{- with get $.Values $key }}
+          {{- dict $key . | toYaml | nindent 10 }}
+          {{- end }}
+          {{- end }}
+          volumeMounts:
+            - {name: policy, mountPath: /etc/csr-approver/policy, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $fleet.enabled }}
+            - {name: clusters, mountPath: /etc/csr-approver/clusters, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: policy
+          configMap:
+            name: {{ include "csr-approver.fullname" . | quote }}
+        # Client keys pass through it, so it is not on the node's disk.
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- if $fleet.enabled }}
+        - name: clusters
+          projected:
+            sources:
+              {{- /* Optional unless it says otherwise: one deleted cluster must not keep the pods from starting. */}}
+              {{- range $fleet.secrets }}
+              - secret:
+                  {{- set (deepCopy .) "optional" (ne (toString .optional) "false") | toYaml | nindent 18 }}
+              {{- else }} []
+              {{- end }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- if not .Values.rbac.only -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- /* `--deployed` looks for component=policy. A fleet's policy does not govern the cluster that hosts it. */}}
+  {{- $component := ternary "fleet-policy" "policy" .Values.fleet.enabled }}
+  {{- include "csr-approver.metadata" (list . (dict "app.kubernetes.io/component" $component)) | nindent 2 }}
+  {{- if not .Values.fleet.enabled }}
+  annotations:
+    csr-approver/service-account: {{ include "csr-approver.serviceAccountName" . | quote }}
+    csr-approver/dry-run: {{ .Values.dryRun | quote }}
+    csr-approver/lease-namespace: {{ ternary "" .Release.Namespace (empty (include "csr-approver.elects" .)) | quote }}
+  {{- end }}
+data:
+  policy.yaml: |
+    {{- include "csr-approver.policyFile" . | nindent 4 }}
+{{- end }}

@@ -1,0 +1,14 @@
+{{- if not .Values.rbac.only -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "csr-approver.metadata" (list .) | nindent 2 }}
+spec:
+  selector:
+    {{- include "csr-approver.selectorLabels" . | nindent 4 }}
+  ports:
+    - name: metrics
+      port: {{ int .Values.metrics.port }}
+      targetPort: metrics
+      protocol: TCP
+{{- end }}

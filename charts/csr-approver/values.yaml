@@ -1,0 +1,126 @@
+# docs/chart.md is the reference.
+
+# In the policy file's own format (docs/policy.md). The RBAC rules follow it.
+policy: {}
+# Decide and report, but write nothing. No right to write is granted.
+dryRun: false
+
+image:
+  # No image is published: build one, push it, and name it here.
+  repository: localhost/csr-approver
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 2
+leaderElection:
+  enabled: true
+podDisruptionBudget:
+  # It has effect above one replica.
+  enabled: true
+
+serviceAccount:
+  create: true
+  # Empty means the release's full name.
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Render RBAC and no workload, for a cluster whose approver runs elsewhere.
+  only: false
+  # With `only`: who the approver is in that cluster, such as {kind: User, name: csr-approver}.
+  # Empty means the service account.
+  subjects: []
+  # Who passes each recognizer's review. Kubernetes' own subresources, nodeclient and selfnodeclient,
+  # are never granted here, so the first two have effect only when policy.reviews renames them.
+  reviewGroups:
+    self-renewal: ["system:nodes"]
+    node-client: ["system:bootstrappers:kubeadm:default-node-token"]
+    node-serving: ["system:nodes"]
+
+fleet:
+  # Serve the clusters whose kubeconfigs are in these Secrets, and not the cluster that runs the pods.
+  enabled: false
+  # Each has a name. If its keys are not NAME.kubeconfig and NAME.policy.yaml, `items` renames them.
+  secrets: []
+  # Let those kubeconfigs run plugins and read files in the pod.
+  trustKubeconfigs: false
+
+metrics:
+  # The probes use it too.
+  port: 8080
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read the metrics. Empty means any.
+  metricsFrom: []
+  # The usual ports of an API server, and DNS.
+  egress:
+    - ports:
+        - {port: 443, protocol: TCP}
+        - {port: 6443, protocol: TCP}
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+
+# For a cluster with no pod network yet; see values-bootstrap.yaml.
+hostNetwork: false
+# Empty means ClusterFirst, or ClusterFirstWithHostNet on the host's network.
+dnsPolicy: ""
+apiServer:
+  # Empty means the `kubernetes` Service. $(NODE_IP) is the IP of the pod's node.
+  host: ""
+  port: 6443
+
+# See docs/performance.md. There is no CPU limit, since a throttled leader can lose its Lease.
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+# A constraint with no labelSelector gets that of the pods.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+fullnameOverride: ""
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,124 @@
+"""The chart's values.schema.json. `python -m dev.chart_schema` writes it again, as after a change to the policy."""
+
+import json
+
+from csr_approver.core.policy_file import json_schema
+from csr_approver.core.recognizers import RECOGNIZERS
+from dev.objects import Json
+from dev.programs import ROOT
+
+PATH = ROOT / "charts/csr-approver/values.schema.json"
+
+FLAG = {"type": "boolean"}
+TEXT = {"type": ["string", "null"]}
+NAME = {"type": "string", "minLength": 1}
+PORT = {"type": "integer", "minimum": 1, "maximum": 65535}
+STRINGS = {"type": ["object", "null"], "additionalProperties": {"type": "string"}}
+# Kubernetes' own types are left for the API server to check.
+OBJECT = {"type": ["object", "null"]}
+
+
+def _list(items: Json) -> Json:
+    return {"type": ["array", "null"], "items": items}
+
+
+def _keys(properties: Json, *also_required: str) -> Json:
+    """Helm drops a key that is set to null. Those that the templates cannot do without are required."""
+    required = [key for key, value in properties.items() if value.get("type") in ("object", "boolean", "integer")]
+    return {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": properties,
+        "required": [*required, *also_required],
+    }
+
+
+def _values() -> Json:
+    objects = _list({"type": "object"})
+    policy = {key: value for key, value in json_schema().items() if key != "$schema"}
+    subject = _keys(
+        {"kind": {"enum": ["User", "Group", "ServiceAccount"]}, "name": NAME, "namespace": NAME}, "kind", "name"
+    )
+    file = {"type": "string", "pattern": r"^[^./][^/]*\.(kubeconfig|policy\.yaml)$"}
+    secret = {
+        "name": NAME,
+        "items": _list(_keys({"key": NAME, "path": file}, "key", "path")),
+        "optional": {"type": ["boolean", "null"]},
+    }
+    return {
+        "global": OBJECT,
+        "enabled": {"type": ["boolean", "null"], "description": "For a parent chart's `condition`."},
+        "policy": policy | OBJECT,
+        "dryRun": FLAG,
+        "image": _keys(
+            {
+                "repository": NAME,
+                "tag": TEXT,
+                "digest": TEXT | {"pattern": "^(sha256:[0-9a-f]{64})?$"},
+                "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
+            },
+            "repository",
+            "pullPolicy",
+        ),
+        "imagePullSecrets": _list(_keys({"name": NAME}, "name")),
+        "replicaCount": {"type": "integer", "minimum": 0},
+        "leaderElection": _keys({"enabled": FLAG}),
+        "podDisruptionBudget": _keys({"enabled": FLAG}),
+        "serviceAccount": _keys({"create": FLAG, "name": TEXT, "annotations": STRINGS}),
+        "rbac": _keys(
+            {
+                "create": FLAG,
+                "only": FLAG,
+                "subjects": _list(subject),
+                "reviewGroups": _keys({recognizer.name: _list(NAME) for recognizer in RECOGNIZERS}),
+            }
+        ),
+        "fleet": _keys({"enabled": FLAG, "secrets": _list(_keys(secret, "name")), "trustKubeconfigs": FLAG}),
+        "metrics": _keys(
+            {
+                "port": PORT,
+                "serviceMonitor": _keys(
+                    {
+                        "enabled": FLAG,
+                        "labels": STRINGS,
+                        "interval": {"type": "string", "pattern": "^([0-9]+(h|m|s|ms))+$"},
+                    },
+                    "interval",
+                ),
+                "prometheusRule": _keys({"enabled": FLAG, "labels": STRINGS}),
+                "dashboard": _keys({"enabled": FLAG, "labels": STRINGS}),
+            }
+        ),
+        "networkPolicy": _keys(
+            {"enabled": FLAG, "metricsFrom": objects, "egress": objects | {"type": "array", "minItems": 1}}, "egress"
+        ),
+        "hostNetwork": FLAG,
+        "dnsPolicy": {"enum": ["", None, "ClusterFirst", "ClusterFirstWithHostNet", "Default"]},
+        "apiServer": _keys(
+            {"host": TEXT | {"pattern": r"^([A-Za-z0-9.-]*|[0-9A-Fa-f]*(:[0-9A-Fa-f.]*){2,}|\$\(\w+\))$"}, "port": PORT}
+        ),
+        "resources": OBJECT,
+        "priorityClassName": TEXT,
+        "nodeSelector": STRINGS,
+        "affinity": OBJECT,
+        "tolerations": objects,
+        "topologySpreadConstraints": objects,
+        "podSecurityContext": OBJECT,
+        "securityContext": OBJECT,
+        "fullnameOverride": TEXT,
+        "commonLabels": STRINGS,
+        "podLabels": STRINGS,
+        "podAnnotations": STRINGS,
+        "extraArgs": _list(NAME),
+        "extraEnv": objects,
+        "extraVolumes": objects,
+        "extraVolumeMounts": objects,
+    }
+
+
+def schema() -> Json:
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **_keys(_values())}
+
+
+if __name__ == "__main__":
+    PATH.write_text(json.dumps(schema(), indent=2) + "\n")
