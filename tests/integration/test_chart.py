@@ -1,0 +1,216 @@
+"""Real `helm install`, and then the program as the installed Deployment would run it. No pod runs here."""
+
+import json
+import shlex
+from base64 import b64encode
+from contextlib import suppress
+from itertools import count
+from uuid import uuid4
+
+import pytest
+
+from dev import approver, objects, rbac
+from dev.api import CSRS, RBAC, Api, RefusedError
+from dev.processes import wait_for
+from tests.support.helm import CHART, EXAMPLES, HelmError, as_pod, helm, render
+
+REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+
+
+class Release:
+    """In a namespace of its own name."""
+
+    def __init__(self, plane, folder, launch):
+        self.name = f"csr-approver-{uuid4().hex[:6]}"
+        self.plane, self._folder, self._launch, self._numbers = plane, folder, launch, count()
+
+    def helm(self, command, *arguments, values=None):
+        kubeconfig = self.plane.admin_kubeconfig
+        return helm(command, self.name, *arguments, f"--namespace={self.name}", values=values, kubeconfig=kubeconfig)
+
+    def install(self, values=None, *arguments):
+        return self.helm("install", CHART, *arguments, values=values)
+
+    @property
+    def deployment(self):
+        return self.plane.api.call("GET", f"/apis/apps/v1/namespaces/{self.name}/deployments/{self.name}")
+
+    def start(self):
+        arguments, options = as_pod(self.plane, self.deployment, self._folder / f"pod-{next(self._numbers)}")
+        return self._launch(*arguments, **options).ready()
+
+    def await_right(self, verb, resource, allowed=True, **attributes):
+        """The authorizer learns of a change a moment after it is stored."""
+        what = {"verb": verb, "group": rbac.CERTIFICATES, "resource": resource, **attributes}
+        review = {"spec": {"user": f"system:serviceaccount:{self.name}:{self.name}", "resourceAttributes": what}}
+        wait_for(lambda: self.plane.api.call("POST", REVIEWS, review)["status"]["allowed"] is allowed, "RBAC")
+
+    def remains(self):
+        kinds = "deploy,svc,cm,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding"
+        return self.plane.kubectl("get", kinds, "-A", f"-lapp.kubernetes.io/instance={self.name}", "-oname").split()
+
+
+@pytest.fixture
+def release(plane, api, tmp_path, launch):
+    release = Release(plane, tmp_path, launch)
+    path = f"/api/v1/namespaces/{release.name}"
+    api.call("POST", "/api/v1/namespaces", {"metadata": {"name": release.name}})
+    yield release
+    with suppress(HelmError):  # The test may have done it.
+        release.helm("uninstall")
+    # No namespace controller runs here.
+    api.call("DELETE", f"{path}/secrets")
+    api.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{release.name}/leases")
+    api.call("DELETE", path)
+    api.call("PUT", f"{path}/finalize", {"metadata": {"name": release.name}, "spec": {"finalizers": []}})
+
+
+def await_states(api, expected):
+    wait_for(lambda: api.states() == expected, f"the CSRs to be {expected}", timeout=90)
+
+
+def file_all_three(api):
+    api.put_node(objects.node("worker-1", "worker-1", "10.0.0.1"))
+    api.file(objects.bootstrap("worker-2", name="join"))
+    api.file(objects.renewal("worker-1", name="renew"))
+    api.file(objects.serving("worker-1", "worker-1", "10.0.0.1", name="serve"))
+
+
+ALL_APPROVED = dict.fromkeys(("join", "renew", "serve"), "Approved")
+
+
+def test_with_no_values_it_approves_all_three_kinds_and_says_why_it_holds_a_fourth(release, plane, api):
+    notes = release.install()
+    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=True)
+    pod = release.start()
+    file_all_three(api)
+    await_states(api, ALL_APPROVED)
+    api.call("DELETE", CSRS)  # With no signer here, `status` would report them as never issued.
+    pod.await_decision(api.file(objects.bootstrap("worker-1", name="impostor")), "hold", "NodeIsLive")
+    pod.wait_for(lambda: pod.metric("events_total", result="sent"), "the Event")
+    lease = api.call("GET", f"/apis/coordination.k8s.io/v1/namespaces/{release.name}/leases/csr-approver")
+    assert lease["spec"]["holderIdentity"]
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        path = release.deployment["spec"]["template"]["spec"]["containers"][0][probe]["httpGet"]["path"]
+        assert pod.get(path)[0] == 200
+
+    typed = (line.replace("NAME", "impostor") for line in notes.split("\n") if line.startswith("  csr-approver "))
+    status, explain = (approver.run(*shlex.split(line)[1:], "--kubeconfig", plane.admin_kubeconfig) for line in typed)
+    assert f"ConfigMap {release.name}/{release.name}" in status.stdout
+    assert "No problem found in the set-up." in status.stdout
+    assert "NodeIsLive" in status.stdout
+    assert "NodeIsLive" in explain.stdout
+
+    release.helm("uninstall")
+    assert release.remains() == []
+    release.await_right("watch", "certificatesigningrequests", allowed=False)
+    assert pod.terminate(timeout=60) == 0
+
+
+def test_its_account_cannot_approve_for_another_signer(release, plane, api):
+    release.install()
+    release.await_right("approve", "signers", name=objects.CLIENT_SIGNER)
+    account = Api(plane.url, plane.ca, rbac.token_of(api, release.name, release.name))
+    account.add_condition(api.file(objects.bootstrap("worker-1")), "Approved")
+    other = api.file(objects.bootstrap("worker-1", signerName="kubernetes.io/kube-apiserver-client"))
+    with pytest.raises(RefusedError, match="not permitted to approve"):
+        account.add_condition(other, "Approved")
+
+
+def test_an_upgrade_from_a_dry_run_brings_the_new_policy_and_only_its_rights(release, plane, api):
+    release.install({"dryRun": True})
+    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=True)
+    file_all_three(api)
+    before, pod = release.deployment, release.start()
+    for name in ALL_APPROVED:
+        pod.await_decision(name, "approve", timeout=90)
+    assert set(api.states().values()) == {"Pending"}
+    pod.kill()
+
+    release.helm("upgrade", CHART, values=CHART / "examples/serving-only.yaml")
+    assert release.deployment["spec"]["template"]["metadata"] != before["spec"]["template"]["metadata"]
+    release.await_right("approve", "signers", name=objects.SERVING_SIGNER)
+    release.await_right("approve", "signers", name=objects.CLIENT_SIGNER, allowed=False)
+    release.start()
+    await_states(api, {"join": "Pending", "renew": "Pending", "serve": "Approved"})
+
+    api.call("DELETE", f"{RBAC}/namespaces/default/rolebindings/{release.name}:events")
+    release.await_right("create", "events", group="", namespace="default", allowed=False)
+    status = approver.run("status", "--deployed", "-o", "json", "--kubeconfig", plane.admin_kubeconfig)
+    problems = {p["kind"]: p["message"] for p in json.loads(status.stdout)["clusters"][0]["problems"]}
+    assert f"{release.name}: missing permission: create events" in problems["MissingPermission"]
+
+
+def test_the_bootstrap_values_reach_the_api_server_without_its_service(release, plane, api):
+    release.install(CHART / "values-bootstrap.yaml", f"--set=apiServer.port={plane.port}")
+    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=True)
+    release.start()
+    file_all_three(api)
+    await_states(api, ALL_APPROVED)
+
+
+def test_with_a_renamed_review_nodes_join_after_kubeadms_binding_is_gone(release, api):
+    release.install(CHART / "examples/guarded-bootstrap.yaml")
+    rbac.unbind(api, "kubeadm:node-autoapprove-bootstrap")
+    rbac.await_review(api, "nodeclient", objects.BOOTSTRAP_GROUP, allowed=False)
+    rbac.await_review(api, "guardednodeclient", objects.BOOTSTRAP_GROUP, allowed=True)
+    release.start()
+    api.file(objects.bootstrap("worker-1", name="join"))
+    await_states(api, {"join": "Approved"})
+
+
+def test_a_fleet_serves_its_secrets_with_the_rights_of_the_rbac_only_rendering(release, plane, api, tmp_path):
+    """One API server is both the hosting and the hosted cluster."""
+    only = {"rbac": {"only": True, "subjects": [{"kind": "User", "name": "fleet-approver"}]}}
+    hosted = render(only, release=f"{release.name}-hosted").text
+    certificate, key = plane.authority.issue("fleet-approver")
+    user = {"client-certificate-data": b64encode(certificate).decode(), "client-key-data": b64encode(key).decode()}
+    secrets = {
+        "blue-kubeconfig": {"value": plane.kubeconfig(tmp_path / "blue", user).read_text()},
+        "hosted-clusters": {"blue.policy.yaml": "bootstrap: {nodeNames: [worker-.*]}"},
+    }
+    for name, data in secrets.items():
+        api.call("POST", f"/api/v1/namespaces/{release.name}/secrets", {"metadata": {"name": name}, "stringData": data})
+    plane.kubectl("create", "-f-", stdin=hosted)
+    try:
+        release.install(CHART / "examples/fleet.yaml")
+        rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=True)
+        pod = release.start()
+        file_all_three(api)
+        api.file(objects.bootstrap("stranger", name="stranger"))
+        await_states(api, ALL_APPROVED | {"stranger": "Pending"})
+        pod.await_decision("stranger", "hold", "NodeNameNotAllowed")
+        assert pod.metric("leader", cluster="blue") == 1
+        release.await_right("watch", "certificatesigningrequests", allowed=False)
+        status = approver.run("status", "--deployed", "--kubeconfig", plane.admin_kubeconfig)
+        assert "install the chart" in status.stderr
+        pod.kill()
+    finally:
+        plane.kubectl("delete", "--wait=false", "-f-", stdin=hosted)
+
+
+def test_the_pod_passes_the_restricted_level_and_on_the_hosts_network_would_not(release, api):
+    path, level = f"/api/v1/namespaces/{release.name}", {"pod-security.kubernetes.io/enforce": "restricted"}
+    api.call("PATCH", path, {"metadata": {"labels": level}})
+    release.install()
+
+    def admit(spec):
+        return api.call("POST", f"{path}/pods?dryRun=All", {"metadata": {"name": "pod"}, "spec": spec})
+
+    spec = release.deployment["spec"]["template"]["spec"]
+    assert admit(spec)["spec"]["priority"] == 2_000_000_000
+    with pytest.raises(RefusedError, match="violates PodSecurity"):
+        admit(spec | {"hostNetwork": True})
+
+
+def test_the_api_server_takes_every_field_that_helm_template_prints(plane):
+    renderings = [*EXAMPLES, {"fleet": {"enabled": True}}]
+    built_in = [
+        item
+        for values in renderings
+        for item in render(values, release="rendered").objects
+        if not item["apiVersion"].startswith("monitoring.coreos.com/")
+    ]
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": built_in})
+    created = plane.kubectl("create", "--dry-run=server", "--validate=strict", "-oname", "-f-", stdin=listing)
+    assert len(created.split()) == len(built_in)
