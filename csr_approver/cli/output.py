@@ -21,7 +21,9 @@ _COLOURS = {
 def _styled(text: str, bold: bool = False) -> str:
     """click drops the codes where the output is no terminal."""
     colour = _COLOURS.get(text.strip())
-    return text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, fg=colour, bold=bold)
+    return (
+        text if os.environ.get("NO_COLOR") or not (colour or bold) else click.style(text, fg=colour, bold=bold or None)
+    )
 
 
 def line(text: str = "") -> None:

@@ -156,7 +156,9 @@ class Cluster:
                 await lease.release()
         except (ApiError, TimeoutError) as error:
             if lease.is_ours:
-                self.log.warning(f"could not release the Lease ({error or 'no answer'}); it expires in {DURATION} s")
+                self.log.warning(
+                    f"could not release the Lease ({str(error) or 'no answer'}); it expires in {DURATION} s"
+                )
 
     async def _check_set_up(self) -> None:
         async for attempt in AsyncRetrying(wait=BACKOFF, retry=retry_if_exception_type(ApiError)):

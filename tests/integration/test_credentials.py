@@ -1,0 +1,160 @@
+"""Each way to reach and authenticate to the API server, and credentials that change under us."""
+
+import json
+import socket
+import sys
+import threading
+from base64 import b64encode
+from contextlib import suppress
+
+import pytest
+
+from dev import approver, rbac
+from dev.controlplane import API_NAME
+from dev.objects import renewal, serving
+from dev.pki import Authority
+from dev.processes import wait_for
+from tests.support.traffic import Traffic, assert_settled
+
+ACCOUNT = "system:serviceaccount:kube-system:csr-approver"
+PLUGIN = """
+import datetime, json, pathlib, sys
+status = json.loads(pathlib.Path("status.json").read_text())
+if "fail" in status:
+    sys.exit(status["fail"])
+if lifetime := status.pop("lifetime", 0):
+    expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=lifetime)
+    status["expirationTimestamp"] = expiry.isoformat()
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+"""
+EXEC = {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", PLUGIN]}}
+
+
+def replace(path, text):
+    path.with_suffix(".new").write_text(text)
+    path.with_suffix(".new").rename(path)
+
+
+def approves_with(api, kubeconfig):
+    name = api.file(renewal("n1"))
+    result = approver.run("--once", "--kubeconfig", kubeconfig)
+    assert (result.returncode, api.state(name)) == (0, "Approved"), result.stderr
+
+
+def revocable_token(api):
+    """A token, and a function that makes it worthless."""
+    secrets = "/api/v1/namespaces/kube-system/secrets"
+    secret = api.call("POST", secrets, {"metadata": {"generateName": "anchor-"}})["metadata"]["name"]
+    spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}
+    answer = api.call("POST", "/api/v1/namespaces/kube-system/serviceaccounts/csr-approver/token", {"spec": spec})
+    return answer["status"]["token"], lambda: api.call("DELETE", f"{secrets}/{secret}")
+
+
+@pytest.mark.usefixtures("token")
+@pytest.mark.parametrize("form", ["inline", "in files beside the kubeconfig", "from a plugin"])
+def test_a_client_certificate(plane, api, tmp_path, form):
+    certificate, key = plane.authority.issue(ACCOUNT)
+    (tmp_path / "c.crt").write_bytes(certificate)
+    (tmp_path / "c.key").write_bytes(key)
+    status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
+    (tmp_path / "status.json").write_text(json.dumps(status))
+    user = {
+        "inline": {
+            "client-certificate-data": b64encode(certificate).decode(),
+            "client-key-data": b64encode(key).decode(),
+        },
+        "in files beside the kubeconfig": {"client-certificate": "c.crt", "client-key": "c.key"},
+        "from a plugin": EXEC,
+    }[form]
+    path = plane.kubeconfig(tmp_path / "k", user)
+    before = path.read_bytes()
+    approves_with(api, path)
+    assert path.read_bytes() == before
+
+
+def test_the_user_to_act_as_is_honoured(plane, api, tmp_path):
+    certificate, key = plane.authority.issue("root", groups=["system:masters"])
+    user = {"client-certificate-data": b64encode(certificate).decode(), "client-key-data": b64encode(key).decode()}
+    result = approver.run("status", "--kubeconfig", plane.kubeconfig(tmp_path / "k", user | {"as": "nobody"}))
+    assert 'User "nobody" cannot list' in result.stderr
+
+
+def test_the_servers_certificate_is_verified_against_the_kubeconfig(plane, api, token, tmp_path):
+    def kubeconfig(**cluster):
+        return plane.kubeconfig(tmp_path / "k", {"token": token}, **cluster)
+
+    stranger = b64encode(Authority().pem).decode()
+    for wrong in ({"certificate_authority_data": stranger}, {"tls_server_name": "other.test"}):
+        result = approver.run("status", "--kubeconfig", kubeconfig(**wrong, insecure_skip_tls_verify=False))
+        assert "its certificate is not trusted" in result.stderr
+    approves_with(api, kubeconfig(tls_server_name=API_NAME))
+    approves_with(api, kubeconfig(certificate_authority_data=None, insecure_skip_tls_verify=True))
+
+
+def test_proxy_url_is_honoured_and_the_certificate_is_still_read(plane, api, token, tmp_path):
+    asked = []
+
+    def pipe(source, sink):
+        with suppress(OSError), source:
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def tunnel(listener):
+        with suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                asked.append(client.recv(4096).split()[:2])
+                server = socket.create_connection(("127.0.0.1", plane.port))
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=pipe, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, args=[listener], daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        path = plane.kubeconfig(tmp_path / "k", {"token": token}, proxy_url=url)
+        api.file(serving("n1", "n1"))
+        result = approver.run("--once", "--kubeconfig", path)
+    assert asked[0] == [b"CONNECT", f"127.0.0.1:{plane.port}".encode()]
+    assert API_NAME in result.stderr
+
+
+@pytest.mark.usefixtures("token")
+@pytest.mark.parametrize("source", ["a token file", "a plugin"])
+def test_a_401_fetches_the_rotated_token_from(plane, api, launch, tmp_path, source):
+    def install(token):
+        replace(tmp_path / "token", f"{token}\n")
+        replace(tmp_path / "status.json", json.dumps({"token": token}))
+
+    (old, revoke), (new, _) = revocable_token(api), revocable_token(api)
+    install(old)
+    traffic = Traffic(api, every=0.3)
+    user = {"tokenFile": "token"} if source == "a token file" else EXEC
+    controller = launch("--kubeconfig", plane.kubeconfig(tmp_path / "k", user)).ready()
+    with traffic:
+        traffic.more(5)
+        install(new)
+        revoke()
+        wait_for(lambda: controller.metric("api_requests_total", code="401"), "the old token to be refused", 45)
+        traffic.more(5)
+    assert_settled(api, controller)
+    assert controller.metric("api_requests_total", code="401") < 30
+    assert old not in controller.output
+    assert new not in controller.output
+
+
+def test_a_plugin_is_run_again_at_expiry_and_while_it_fails_nothing_is_sent(plane, api, proxy, token, launch, tmp_path):
+    status, new = tmp_path / "status.json", rbac.token_of(api, "csr-approver")
+    replace(status, json.dumps({"token": token, "lifetime": 12}))
+    traffic = Traffic(api)
+    controller = launch("--kubeconfig", plane.kubeconfig(tmp_path / "k", EXEC, server=proxy.url)).ready()
+    with traffic:
+        replace(status, json.dumps({"fail": f"could not renew {token}"}))
+        assert "exited with 1" in controller.await_message("the exec plugin")
+        traffic.more(5)
+        replace(status, json.dumps({"token": new}))
+        traffic.more(5)
+    assert_settled(api, controller)
+    assert {seen.authorization for seen in proxy.seen} == {f"Bearer {token}", f"Bearer {new}"}
+    assert token not in controller.output

@@ -1,0 +1,150 @@
+"""Faults, while CSRs keep arriving."""
+
+import json
+import time
+from collections import Counter
+
+import pytest
+
+from dev.api import CSRS, in_parallel
+from dev.controlplane import ControlPlane
+from dev.objects import renewal
+from dev.processes import wait_for
+from tests.support import proxy as faults
+from tests.support.traffic import Traffic, assert_settled
+
+WATCHED, REVIEWS = "certificatesigningrequests", "subjectaccessreviews"
+GONE = json.dumps({"type": "ERROR", "object": {"code": 410}}).encode() + b"\n"
+
+
+def test_a_watch_that_goes_silent_is_noticed_with_the_default_timeouts(api, proxy, start):
+    approver = start(kubeconfig=proxy.kubeconfig)
+    wait_for(lambda: len(proxy.open_watches()) == 3, "the watches")
+    assert all(int(seen.query["timeoutSeconds"]) <= 80 for seen in proxy.requests("watch"))
+    proxy.silence_watches(WATCHED)
+    with Traffic(api) as traffic:
+        traffic.more()
+    assert approver.decisions() == []
+    assert_settled(api, approver)
+    assert approver.metric("watch_restarts_total", resource=WATCHED) == 2
+    assert approver.messages("no answer within")
+
+
+def test_the_api_server_is_down_at_our_start_and_later_killed(launch, tmp_path):
+    with ControlPlane(tmp_path / "own") as plane:
+        kubeconfig = plane.kubeconfig(tmp_path / "k", {"token": plane.approver_token()})
+        with Traffic(plane.api) as traffic:
+            traffic.more()
+            plane.api_server.kill()
+            approver = launch("--kubeconfig", kubeconfig, "--leader-elect")
+            approver.await_message("cannot connect")
+            plane.start_api_server()
+            approver.ready().wait_for(lambda: approver.metric("decisions_total", verdict="approve"), "an approval", 60)
+            failed = approver.metric("api_requests_total", code="0")
+            plane.api_server.kill()
+            wait_for(lambda: not approver.metric("synced"), "the outage to show")
+            assert (approver.get("/healthz")[0], approver.get("/readyz")[0]) == (200, 200)
+            plane.start_api_server()
+            traffic.more()
+        assert_settled(plane.api, approver, most_lines=40)
+        assert failed < approver.metric("api_requests_total", code="0") < 300
+
+
+FAULTS = {
+    "a 410": (faults.stream(GONE), "watch", None, 3),
+    "a stream cut in mid-line": (faults.cut_in_mid_line(cleanly=False), "watch", WATCHED, 6),
+    "a stream ended in mid-line": (faults.cut_in_mid_line(cleanly=True), "watch", WATCHED, 6),
+    "429 with Retry-After": (faults.status(429, retry_after=1), None, None, 12),
+    "500 on reviews": (faults.status(500), "create", REVIEWS, 15),
+    "503 on patches": (faults.status(503), "patch", None, 15),
+    "a 401": (faults.status(401), None, None, 12),
+    "dropped connections": (faults.hang_up, None, None, 12),
+    "slow answers": (faults.slow(2), None, None, 30),
+    "answers slower than our timeout": (faults.slow(12), "patch", None, 3),
+    "patches whose answers are lost": (faults.lose_the_answer, "patch", None, 6),
+}
+
+
+@pytest.mark.parametrize(("act", "verb", "resource", "times"), FAULTS.values(), ids=FAULTS)
+def test_every_valid_csr_is_approved_once_after(api, proxy, start, act, verb, resource, times):
+    traffic = Traffic(api)
+    approver = start(kubeconfig=proxy.kubeconfig)
+    wait_for(lambda: len(proxy.open_watches()) == 3, "the watches")
+    with traffic:
+        traffic.more(5)
+        fault = proxy.inject(act, verb, resource, times)
+        if verb in (None, "watch"):
+            proxy.cut_watches(resource)
+        wait_for(lambda: fault.hits == times, "the fault to run its course", timeout=90)
+        traffic.more(5)
+    assert_settled(api, approver)
+    written = Counter(
+        json.loads(seen.body)["metadata"]["uid"] for seen in proxy.requests("patch") if seen.status == 200
+    )
+    assert set(written.values()) == {1}
+    assert len(proxy.seen) <= 30 + 3 * times + 5 * traffic.filed
+
+
+def test_a_lost_answer_is_still_reported_if_a_new_list_is_how_we_learn_of_it(api, proxy, start):
+    approver = start(kubeconfig=proxy.kubeconfig)
+
+    async def lose_all(exchange):
+        proxy.silence_watches()
+        return await faults.lose_the_answer(exchange)
+
+    proxy.inject(lose_all, "patch", times=1)
+    name = api.file(renewal("n1"))
+    wait_for(lambda: 409 in [seen.status for seen in proxy.requests("patch")], "the retry to be refused")
+    proxy.inject(faults.status(410), "watch", WATCHED, times=2)
+    proxy.cut_watches(WATCHED)
+    approver.await_decision(name, "approve")
+
+
+def test_an_expired_continue_token_loses_nothing(api, proxy, start):
+    in_parallel(api.file, [renewal("n1", f"valid-early-{number}") for number in range(510)])
+    fault = proxy.inject(faults.status(410), "list", times=2, when=lambda seen: "continue" in seen.query)
+    with Traffic(api) as traffic:
+        approver = start(kubeconfig=proxy.kubeconfig)
+        traffic.more()
+    assert_settled(api, approver)
+    assert fault.hits == 2
+
+
+def test_nothing_new_is_sent_during_a_retry_after(api, proxy, start):
+    approver = start(kubeconfig=proxy.kubeconfig)
+    proxy.inject(faults.status(429, retry_after=3), "patch", times=1)
+    first = api.file(renewal("n1"))
+    wait_for(lambda: approver.metric("api_requests_total", code="429"), "the 429")
+    for name in (api.file(renewal("n2")), first):
+        approver.await_decision(name, "approve")
+    refused = proxy.requests("patch")[0]
+    assert min(seen.time for seen in proxy.requests("create") if seen.time > refused.time) >= refused.time + 3
+
+
+def test_our_own_kill_in_mid_backlog_loses_nothing(api, proxy, start):
+    in_parallel(api.file, [renewal(f"n{number}", f"valid-early-{number}") for number in range(150)])
+    proxy.inject(faults.slow(0.3), "patch")
+    with Traffic(api):
+        first = start("--workers=8", kubeconfig=proxy.kubeconfig)
+        wait_for(lambda: len(first.decisions()) > 20, "a start on the backlog")
+        first.kill()
+        assert "Pending" in {state for name, state in api.states().items() if "early" in name}
+        proxy.heal()
+        second = start(kubeconfig=proxy.kubeconfig)
+    expected = {name: "Approved" if name.startswith("valid") else "Pending" for name in api.states()}
+    wait_for(lambda: api.states() == expected, "every approval", timeout=60)
+    approved = [
+        line["request"]["name"] for line in first.decisions() + second.decisions() if line["verdict"] == "approve"
+    ]
+    assert len(approved) == len(set(approved))
+    assert all(len(csr["status"].get("conditions", [])) <= 1 for csr in api.items(CSRS))
+
+
+def test_failing_writes_are_retried_within_the_budget(api, proxy, start):
+    in_parallel(api.file, [renewal(f"n{number}") for number in range(100)])
+    proxy.inject(faults.status(500), "patch")
+    start(kubeconfig=proxy.kubeconfig)
+    wait_for(lambda: len(proxy.requests("patch")) >= 105, "the first retries")
+    began, before = time.monotonic(), len(proxy.seen)
+    wait_for(lambda: len(proxy.seen) >= before + 50, "more retries")
+    assert (len(proxy.seen) - before) / (time.monotonic() - began) <= 10

@@ -1,0 +1,16 @@
+"""The product's own client, in the test's process."""
+
+from contextlib import asynccontextmanager
+
+from csr_approver.kube import kubeconfig
+from csr_approver.kube.client import Client
+from csr_approver.kube.credentials import Credentials
+
+
+@asynccontextmanager
+async def connected(path):
+    client = Client(Credentials(kubeconfig.find(path, None)))
+    try:
+        yield client
+    finally:
+        await client.close()
