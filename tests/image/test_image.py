@@ -44,6 +44,7 @@ def test_it_judges_real_requests_by_a_cel_rule(config, inside, tmp_path):
         plane.kubeconfig(shared / "kubeconfig", {"token": plane.approver_token()}).chmod(0o644)
         names = [plane.api.file(objects.bootstrap(node)) for node in ("worker-1", "other-1")]
         arguments = ["--once", "--kubeconfig=/mnt/kubeconfig", "--policy=/mnt/policy.yaml"]
-        with pytest.raises(AssertionError, match=r"1 approved, 0 denied, 1 held \(1 RuleFailed\)"):  # It exits 1.
-            inside(*config["Entrypoint"], *arguments, flags=[f"--volume={shared}:/mnt:ro"])
+        command = ["sh", "-c", '"$@"; echo exit $?', "sh", *config["Entrypoint"], *arguments]
+        summary = inside(*command, flags=[f"--volume={shared}:/mnt:ro"])
+        assert summary.endswith("1 approved, 0 denied, 1 held (1 RuleFailed), 0 ignored\nexit 1")
         assert [plane.api.state(name) for name in names] == ["Approved", "Pending"]
