@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 
-.PHONY: demo test test-kubelet lint bench clean
+.PHONY: demo test test-kubelet test-image lint bench clean
 
 # KEEP=1 keeps the cluster up, and prints its kubeconfig.
 demo: $(VENV)/.installed
@@ -17,6 +17,9 @@ test: $(VENV)/.installed
 test-kubelet: $(VENV)/.installed
 	@$(BIN)/python -m dev.programs $(CONTROL_PLANE) helm kubelet containerd
 	$(BIN)/pytest tests/kubelet $(ARGS)
+
+test-image: $(VENV)/.installed
+	$(BIN)/pytest tests/image $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
