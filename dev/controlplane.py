@@ -27,7 +27,7 @@ class ControlPlane:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.port, self.authority = folder, free_port(), pki.Authority()
         self.url = f"https://127.0.0.1:{self.port}"
-        self._flags, self._etcd_url = api_server_flags, f"http://127.0.0.1:{free_port()}"
+        self._flags, self.etcd_url = api_server_flags, f"http://127.0.0.1:{free_port()}"
         self._children, self._numbers = ExitStack(), count()
 
         token = secrets.token_hex(16)
@@ -54,8 +54,8 @@ class ControlPlane:
                 "etcd",
                 "--data-dir=etcd",
                 "--unsafe-no-fsync",
-                f"--listen-client-urls={self._etcd_url}",
-                f"--advertise-client-urls={self._etcd_url}",
+                f"--listen-client-urls={self.etcd_url}",
+                f"--advertise-client-urls={self.etcd_url}",
                 f"--listen-peer-urls={peer}",
                 f"--initial-advertise-peer-urls={peer}",
                 f"--initial-cluster=default={peer}",
@@ -72,7 +72,7 @@ class ControlPlane:
         """Again, after `api_server.kill()`."""
         self.api_server = self._start(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

@@ -1,0 +1,55 @@
+"""200 clusters in one process: many kubeconfigs onto three real API servers."""
+
+import time
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import rig
+from benchmarks.rig import Result
+from dev.approver import Approver
+from dev.controlplane import ControlPlane
+
+CLUSTERS = 200
+ACCOUNT = "system:serviceaccount:kube-system:csr-approver"
+
+
+def _add(plane: ControlPlane, folder: Path, name: str) -> None:
+    """With a client certificate of its own, and a namespace of its own for its Lease."""
+    plane.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    certificate, key = (b64encode(pem).decode() for pem in plane.authority.issue(ACCOUNT))
+    user = {"client-certificate-data": certificate, "client-key-data": key}
+    plane.kubeconfig(folder / f"{name}.kubeconfig", user, namespace=name)
+
+
+def fleet(_: int) -> Iterator[Result]:
+    # The measured cluster has a server to itself: all the clusters on one server would race for its CSRs.
+    with rig.fresh_plane() as measured, rig.fresh_plane() as left, rig.fresh_plane() as right:
+        with rig.ours(measured, "--leader-elect"):
+            alone = rig.median_latency(measured.api)
+        folder = measured.folder / "fleet"
+        folder.mkdir()
+        for number in range(CLUSTERS):
+            _add((left, right)[number % 2] if number else measured, folder, f"cluster-{number}")
+        with Approver(measured.folder / "fleet.log", "--kubeconfig-dir", folder, "--leader-elect") as approver:
+
+            def until(condition: Callable[[], object], what: str) -> float:
+                began = time.monotonic()
+                approver.wait_for(lambda: time.sleep(0.25) or condition(), what, 180)
+                return time.monotonic() - began
+
+            until(lambda: approver.metric("synced") == approver.metric("leader") == CLUSTERS, "every cluster")
+            idle = rig.idle_percent(approver)
+            together = rig.median_latency(measured.api)
+            _add(left, folder, "late")
+            added = until(lambda: approver.metric("leader", cluster="late"), "the new cluster")
+            (folder / "late.kubeconfig").unlink()
+            removed = until(lambda: 'cluster="late"' not in approver.get("/metrics")[1], "its series to go")
+            peak = rig.peak_mib(approver)
+    ratio = together / alone
+    yield Result("200 clusters: peak memory", f"{peak:.0f} MiB", "at most 250 MiB", peak <= 250)
+    yield Result("The same, idle, with election on", f"{idle:.1f}% of a core", "under 10%", idle < 10)
+    measure = f"{ratio:.2f} times: {together:.1f} against {alone:.1f} ms"
+    yield Result("The same: one request, against a single cluster", measure, "at most 2 times", ratio <= 2)
+    follows = f"{added:.1f} s and {removed:.1f} s"
+    yield Result("The same: starting a new cluster, and dropping one", follows, "10 s", max(added, removed) <= 10)
