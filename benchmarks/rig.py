@@ -41,8 +41,11 @@ def ours(plane: ControlPlane, *flags: str) -> Approver:
 
 
 def built_in(plane: ControlPlane, limit_lifted: bool = True) -> Process:
+    """As kubeadm runs it: under a service account, as ours is, so that both pay for RBAC and fair queuing."""
     return plane.controller_manager(
-        "csrapproving", *["--kube-api-qps=100000", "--kube-api-burst=100000"] * limit_lifted
+        "csrapproving",
+        "--use-service-account-credentials",
+        *["--kube-api-qps=100000", "--kube-api-burst=100000"] * limit_lifted,
     )
 
 

@@ -17,9 +17,11 @@ from csr_approver.text import printable, shown
 
 MIB = 1024 * 1024
 _MAX_DEPTH = 64
-_MAX_ALIASED_VALUES = 100_000
+_MAX_ALIASED = MIB  # characters
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BETWEEN_JSON_OBJECTS = re.compile(r"\}[ \t\r]*\n(?=\s*\{)")
+# JSON writes an emoji as two escapes, which YAML does not allow.
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
 def read_limited(stream: BinaryIO, name: str, limit: int = MIB) -> bytes:
@@ -47,6 +49,7 @@ def load_all(data: bytes, name: str) -> list[Any]:
     if text.lstrip().startswith("{"):
         # JSON objects follow one another with no marker; YAML wants one.
         text = _BETWEEN_JSON_OBJECTS.sub("}\n--- ", text)
+        text = _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
     builder = _Builder(yaml.parse(text, Loader=yaml.CSafeLoader))
     try:
         documents = builder.documents()
@@ -78,6 +81,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
         hint = "; indent with spaces, not tabs"
     elif "\xa0" in text:
         hint = "; the file holds no-break spaces, so retype them as plain ones"
+    elif source.startswith("```"):
+        hint = "; remove the Markdown fence"
+    elif re.search(r"^\s*//", text, re.MULTILINE):
+        hint = "; start a comment with #, not //"
     elif "escape" in str(error.problem):
         hint = "; put text that has backslashes in single quotes"
     elif "{node}" in source or "*" in source:
@@ -88,7 +95,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
 class _Builder:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many values it expands to
+        self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many characters it expands to
         self._built = 0
         self._aliased = 0
         self.duplicates: list[str] = []
@@ -105,7 +112,7 @@ class _Builder:
         if event.tag and not event.tag.startswith("tag:yaml.org,"):
             raise _problem(event, "a value that starts with ! needs quotes")
         before = self._built + self._aliased
-        self._built += 1
+        self._built += 1 + len(getattr(event, "value", ""))
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = None if event.implicit[0] and event.value in _NULLS else event.value
@@ -127,6 +134,7 @@ class _Builder:
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise _problem(event, "a key must be plain text")
+            self._built += len(event.value)
             value = self._value(next(self._events), (*path, event.value))
             if event.value == "<<":
                 for other in value if isinstance(value, list) else [value]:
@@ -147,8 +155,8 @@ class _Builder:
             raise _problem(event, "unknown alias; a value that starts with * needs quotes")
         value, size = self._anchors[event.anchor]
         self._aliased += size
-        if self._aliased > _MAX_ALIASED_VALUES:
-            raise _problem(event, f"aliases expand to more than the limit of {_MAX_ALIASED_VALUES} values")
+        if self._aliased > _MAX_ALIASED:
+            raise _problem(event, f"aliases expand to more than the limit of {_MAX_ALIASED // MIB} MiB")
         return value
 
 

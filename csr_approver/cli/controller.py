@@ -18,7 +18,7 @@ from csr_approver.controller.fleet import Fleet
 from csr_approver.controller.once import judge_backlog
 from csr_approver.controller.pending import Pending
 from csr_approver.core.decision import Verdict
-from csr_approver.errors import ConfigError
+from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.observe.endpoints import serve
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import Metrics
@@ -55,8 +55,8 @@ def run_once(selection: Selection, settings: Settings) -> int:
                 if isinstance(target, Target)
                 else target
             )
-        except ConfigError as error:
-            return error
+        except Exception as error:
+            return as_config_error(error, "the cluster")
 
     async def work() -> dict[str, list[Pending] | ConfigError]:
         targets = await selection.targets()

@@ -52,6 +52,7 @@ def explain(
         dump = Dump(filename)
         explained = _from_files(dump, selection, name)
         note = f"{len(dump.nodes)} in the files" + ", taken to be all that there are" * bool(len(dump.nodes))
+        note += _passed_over(dump)
     elif name:
         explained = [loop.run(_live(selection, name, cluster, deployed, namespace))]
     else:
@@ -84,7 +85,8 @@ async def _live(selection: Selection, name: str, cluster: str | None, deployed: 
 def _from_files(dump: Dump, selection: Selection, name: str | None) -> list[Json]:
     """The named CSR; else the pending ones; else all."""
     if not dump.requests:
-        raise ConfigError("the files hold no CertificateSigningRequest; add the output of `kubectl get csr -o yaml`")
+        cure = "add the output of `kubectl get csr -o yaml`"
+        raise ConfigError(f"the files hold no CertificateSigningRequest{_passed_over(dump)}; {cure}")
     if name and name not in dump.requests:
         raise ConfigError(f"the files hold no CSR named {shown(name)}, only: {listed(dump.requests)}")
     requests = [dump.requests[name]] if name else list(dump.requests.values())
@@ -94,6 +96,12 @@ def _from_files(dump: Dump, selection: Selection, name: str | None) -> list[Json
         judgement, if_allowed = dump.judge(survey.as_if_pending(request), policy)
         explained.append(explanation(request, judgement, policy, source, if_allowed))
     return explained
+
+
+def _passed_over(dump: Dump) -> str:
+    return f" (other kinds, passed over: {listed([repr(kind) for kind in sorted(dump.other_kinds)])})" * bool(
+        dump.other_kinds
+    )
 
 
 def _together(explained: list[Json]) -> Json:

@@ -28,6 +28,7 @@ class Dump:
     def __init__(self, paths: tuple[Path, ...]) -> None:
         self.requests: dict[str, Request] = {}
         self.nodes = NodeIndex()
+        self.other_kinds: set[str] = set()
         for path in paths:
             data, name = read_input(path, MAX_FILE_BYTES)
             for document in load_all(data, name):
@@ -59,28 +60,16 @@ class Dump:
         try:
             if kind == _CSR:
                 request = Request.from_json(item)
-                _require_text(request.name, request.signer, request.encoded, *request.usages, *request.states)
-                _require_text(request.uid, request.requester.username, *request.requester.groups)
-                _require_lists(item["spec"], "groups", "usages")
                 self.requests[request.name] = request
             elif kind == "Node":
                 node = Node.from_json(item)
                 self.nodes.put(node.name, node)
+            else:
+                self.other_kinds.add(str(kind))
         except KeyError as error:
             raise ConfigError(f"{source}: a {kind} has no {error}; pass it whole, as kubectl prints it") from None
-        except (AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
-
-
-def _require_text(*values: object) -> None:
-    if not all(isinstance(value, str) for value in values):
-        raise TypeError("a field that should be text is not")
-
-
-def _require_lists(spec: Json, *keys: str) -> None:
-    for key in keys:
-        if not isinstance(spec.get(key) or [], list):
-            raise TypeError(f"spec.{key} is not a list")
 
 
 def _objects(document: Any, source: str, implied: str = "") -> Iterator[tuple[object, Json]]:

@@ -15,7 +15,7 @@ from csr_approver.controller.cluster import Target
 from csr_approver.controller.survey import Deployment
 from csr_approver.core.decision import Verdict
 from csr_approver.core.request import Request
-from csr_approver.errors import ConfigError
+from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.kube.client import ApiError, Client, Json
 from csr_approver.observe.audit import Judgement
 from csr_approver.text import counted, listed, shown
@@ -42,10 +42,10 @@ def status(deployed: bool, namespace: str | None, cluster: str | None, **selecte
                 raise target
             async with survey.connect(target.credentials) as client:
                 return await _report(client, name, await options.deployment(client, target, deployed, namespace))
-        except ConfigError as error:
+        except Exception as error:
             if not is_fleet:
                 raise
-            return _cluster(name, None, [], [_problem("ClusterUnavailable", str(error))])
+            return _cluster(name, None, [], [_problem("ClusterUnavailable", str(as_config_error(error, name)))])
 
     async def work() -> list[Json]:
         return await asyncio.gather(*(one(*item) for item in (await selection.targets(cluster)).items()))

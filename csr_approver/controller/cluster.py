@@ -85,7 +85,9 @@ class Cluster:
         ]
         self._checked, self._nodes_tried = asyncio.Event(), asyncio.Event()
         if policy.watches_nodes:
-            self._watches.append(Watch(client, NODES, {}, nodes.PAGE_SIZE, self._nodes, self._nodes_health))
+            self._watches.append(
+                Watch(client, NODES, {}, nodes.PAGE_SIZE, self._nodes, self._nodes_health, keep_pace=True)
+            )
         else:
             self._nodes_tried.set()
         self._intake: list[asyncio.Task[None]] = []  # These start work; the others see it through.
@@ -193,7 +195,7 @@ class Cluster:
     async def _dispatch(self) -> None:
         # Else every request at the start would first be held for want of Nodes. If they fail, renewals still go on.
         await self._nodes_tried.wait()
-        await self._reconciler.dispatch(self._settings.workers)
+        await self._reconciler.queue.run(self._settings.workers)
 
     def _observe(self, call: Call) -> None:
         self._metrics.call(call)
@@ -209,7 +211,7 @@ class Cluster:
     def _judge_all_again(self) -> None:
         if self._leading:
             for entry in self.pending():
-                self._reconciler.add(entry)
+                self._reconciler.queue.add(entry)
 
     def _csr_changed(self, entry: Pending) -> None:
         if self._settings.once and not entry.gone:
@@ -220,7 +222,7 @@ class Cluster:
         if entry.gone:
             self._reconciler.forget(entry)
         if self._leading or entry.unconfirmed:
-            self._reconciler.add(entry)
+            self._reconciler.queue.add(entry)
         elif entry.gone:
             entry.finished = True
 

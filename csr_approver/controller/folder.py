@@ -11,7 +11,7 @@ from csr_approver.controller.cluster import Target
 from csr_approver.core.policy import Policy
 from csr_approver.core.policy_file import parse_policy
 from csr_approver.documents import read_file
-from csr_approver.errors import ConfigError
+from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.kube import kubeconfig
 from csr_approver.kube.credentials import Credentials
 from csr_approver.text import printable
@@ -70,15 +70,15 @@ class Folder:
         if files.kubeconfig != member.files.kubeconfig:
             member.problems.pop("kubeconfig", None)
             try:
-                member.credentials = await self._credentials(name, _bytes(files.kubeconfig))
-            except ConfigError as error:
-                member.problems["kubeconfig"] = str(error)
+                member.credentials = await self._credentials(name, _bytes(files.kubeconfig), member.credentials)
+            except Exception as error:
+                member.problems["kubeconfig"] = str(as_config_error(error, f"{name}.kubeconfig"))
         if first or files.policy != member.files.policy:
             member.problems.pop("policy", None)
             try:
                 member.policy = await self._policy(name, files.policy)
-            except ConfigError as error:
-                member.problems["policy"] = str(error)
+            except Exception as error:
+                member.problems["policy"] = str(as_config_error(error, f"{name}.policy.yaml"))
         member.files = files
         return member
 
@@ -99,9 +99,11 @@ class Folder:
         except ConfigError as error:
             return str(error)
 
-    async def _credentials(self, name: str, data: bytes) -> Credentials:
+    async def _credentials(self, name: str, data: bytes, before: Credentials | None) -> Credentials:
         path = self.path / f"{name}.kubeconfig"
         credentials = Credentials(await asyncio.to_thread(kubeconfig.parse, {path: data}))
+        if before and before.config.cluster.server == credentials.config.cluster.server:
+            credentials.server_certificates = before.server_certificates
         if not (references := credentials.config.local_references):
             await credentials.get()  # Inline ones that fail now will always fail. Others are tried until they work.
         elif not self._trusted:

@@ -13,6 +13,7 @@ from csr_approver.kube.client import Json
 from csr_approver.observe.audit import Judgement
 
 PAGE_SIZE = 500
+_BULKY = 1536  # characters of base64: an ECDSA request with some 90 IPs, or one of RSA 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +21,7 @@ class Pending:
     """One CSR, for as long as it is pending. Another under the same name is another Pending."""
 
     request: Request
+    is_bulky: bool = field(init=False)
     seen: float = field(default_factory=time.monotonic)
     gone: bool = False  # no longer pending: deleted, or decided as `outcome` shows
     outcome: Request | None = None
@@ -28,11 +30,15 @@ class Pending:
     changes: int = 0
     reviews: Answers = field(default_factory=dict)  # of the last judgement: enough to hold, never to write
     resolved: Answers = field(default_factory=dict)  # for the next judgement alone
+    resolved_at: float = 0
     resolving: bool = False
     on_budget: bool = False  # the next judgement is a retry
     recheck: asyncio.TimerHandle | None = None
     failed_writes: int = 0
     unconfirmed: tuple[tuple[Json, Judgement], ...] = ()  # conditions that we sent, and got no answer about
+
+    def __post_init__(self) -> None:
+        self.is_bulky = isinstance(self.request.encoded, str) and len(self.request.encoded) > _BULKY
 
     @property
     def reason(self) -> Reason:

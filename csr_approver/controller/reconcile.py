@@ -1,15 +1,18 @@
-"""Takes pending CSRs from the queue, acts on their verdicts, and arranges for the held ones to be judged again.
+"""Acts on the verdicts of pending CSRs, and arranges for the held ones to be judged again.
 
 A hold costs the API server little. It is judged again when a Node that it depends on changes, with the review that it
 had; only a verdict that would be written needs a new review. Refusals and errors are retried within one budget.
 """
 
 import asyncio
-from collections.abc import Coroutine, Iterable
-from typing import Any, NamedTuple
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from csr_approver.controller import permissions, writer
+from csr_approver.controller.dispatcher import Dispatcher, Tasks
 from csr_approver.controller.pending import Pending
 from csr_approver.controller.reporter import Reporter
 from csr_approver.controller.waiting import Waiting
@@ -21,7 +24,6 @@ from csr_approver.core.request import SERVING_SIGNER, Requester
 from csr_approver.kube.client import Client
 from csr_approver.kube.lease import Lease, Unopposed
 from csr_approver.kube.retries import Budget, Retries
-from csr_approver.kube.workqueue import WorkQueue
 from csr_approver.observe.audit import Judgement
 from csr_approver.observe.troubles import Troubles
 
@@ -30,7 +32,9 @@ SERVING_ROLE_GRANTED = "nodes pass the serving review now"
 
 _WRITTEN = (Verdict.APPROVE, Verdict.DENY)
 _WATCHED = (Kind.NODE, Kind.HOLDERS)
+_ANY_NODE = Question(Kind.NODE)  # A bulky request waits on this, not on a thousand addresses.
 _RESOLVING_AT_ONCE = 64
+_RESOLVED_FOR = 15  # seconds from the start of a lookup; after a longer wait for its turn, it is made again
 
 
 class Refusal(NamedTuple):
@@ -52,84 +56,69 @@ class Reconciler:
         troubles: Troubles,
         dry_run: bool,
     ) -> None:
-        self.queue: WorkQueue[Pending] = WorkQueue()
+        self.queue = Dispatcher(self._work, self._may_start)
         self._client, self._world, self._policy, self._leadership = client, world, policy, leadership
         self._budget, self._reporter, self._troubles, self._dry_run = budget, reporter, troubles, dry_run
         self._retries: Retries[Pending | Refusal] = Retries(budget)
         self._on_nodes: Waiting[Question, Pending] = Waiting()
         self._on_reviews: Waiting[Refusal, Pending] = Waiting(self._retries.forget)
-        self._workers: set[asyncio.Task[None]] = set()
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = Tasks()
         self._dns_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._dns_slots = asyncio.Semaphore(_RESOLVING_AT_ONCE)
-
-    def add(self, entry: Pending) -> None:
-        if not entry.finished:
-            self.queue.add(entry, entry.request.requester.username, entry.request.created)
 
     def forget(self, entry: Pending) -> None:
         self._wait_for(entry, {}, None)
         self._retries.forget(entry)
 
     def nodes_changed(self, questions: Iterable[Question]) -> None:
-        for question in questions:
+        for question in (*questions, _ANY_NODE):
             for entry in self._on_nodes.on(question):
-                self.add(entry)
-
-    async def dispatch(self, workers: int) -> None:
-        slots = asyncio.Semaphore(workers)
-        while True:
-            await slots.acquire()
-            await self.queue.wait()
-            await self._client.cool_down()
-            await self._leadership.wait()
-            _spawn(self._workers, self._work(self.queue.take(), slots))
+                self.queue.add(entry)
 
     async def retry(self) -> None:
         while True:
             due = await self._retries.next()
-            await self._client.cool_down()
-            await self._leadership.wait()
+            await self._may_start()
             if isinstance(due, Refusal):
-                _spawn(self._background, self._ask_again(due))
+                self._background.spawn(self._ask_again(due))
             else:
                 due.on_budget = True
-                self.add(due)
+                self.queue.add(due)
 
     async def drain(self, seconds: float) -> None:
-        """Let what is in flight finish. Call once `dispatch` and `retry` have been cancelled."""
-        if self._workers:
-            await asyncio.wait(self._workers, timeout=seconds)
-        left = self._workers | self._background
-        for task in left:
-            task.cancel()
-        await asyncio.gather(*left, return_exceptions=True)
+        """Let what is in flight finish. Call once `queue.run` and `retry` have been cancelled."""
+        await self.queue.workers.finish(seconds)
+        await self._background.finish()
         self._retries.close()
 
-    async def _work(self, entry: Pending, slots: asyncio.Semaphore) -> None:
+    async def _may_start(self) -> None:
+        await self._client.cool_down()
+        await self._leadership.wait()
+
+    async def _work(self, entry: Pending) -> None:
         try:
             if not entry.finished and not entry.resolving:
                 await self._reconcile(entry)
         except Exception as error:  # One odd request must not stop the others.
             self._troubles.crashed(error)
             self._retry_later(entry)
-        finally:
-            self.queue.done(entry)
-            slots.release()
+        if entry.is_bulky:
+            entry.request = replace(entry.request)  # Without what was parsed, which is several times its size.
 
     async def _reconcile(self, entry: Pending) -> None:
         if entry.gone:
             return await self._conclude(entry)
-        on_budget, entry.on_budget = entry.on_budget, False
         judgement, requests = await self._judge(entry)
         if judgement is None:
+            self._budget.charge(requests if entry.on_budget else 0)
             return None
+        on_budget, entry.on_budget = entry.on_budget, False
         if judgement.decision.verdict not in _WRITTEN or self._dry_run:
             stuck = self._leave_pending(entry, judgement)
         elif entry.gone:
             return None  # It is queued again, to be concluded.
         elif (leading_for := self._leadership.remaining()) <= 0:
-            return self.add(entry)
+            return self.queue.add(entry)
         elif await writer.write(self._client, entry, judgement, leading_for):
             self._finish(entry, judgement)
             stuck = False
@@ -147,7 +136,8 @@ class Reconciler:
 
     async def _judge(self, entry: Pending) -> tuple[Judgement | None, int]:
         """The judgement, or None while its names are resolved; and how many requests it took."""
-        remembered, known = entry.reviews, entry.reviews | entry.resolved
+        recent = time.monotonic() - entry.resolved_at < _RESOLVED_FOR
+        remembered, known = entry.reviews, entry.reviews | (entry.resolved if recent else {})
         entry.reviews, entry.resolved = {}, {}
         judgement, reused = None, len(remembered)
         try:
@@ -158,7 +148,7 @@ class Reconciler:
                 judgement = await self._world.judge(entry.request, known)
         except NeedsDnsError:
             entry.resolving = True
-            _spawn(self._background, self._resolve(entry))
+            self._background.spawn(self._resolve(entry))
         if judgement is None or judgement.decision.verdict not in _WRITTEN:
             entry.reviews = {question: answer for question, answer in known.items() if isinstance(answer, Review)}
         return judgement, sum(question.kind is not Kind.DNS for question in known) - reused
@@ -168,8 +158,9 @@ class Reconciler:
             # A node's requests take turns, so that its flood takes one slot.
             async with self._dns_turns.setdefault(entry.request.node_name, asyncio.Lock()), self._dns_slots:
                 if entry.outcome or not entry.gone:
+                    entry.resolved_at = time.monotonic()
                     entry.resolved = await self._world.resolve(entry.request)
-            self.add(entry)
+            self.queue.add(entry)
         except Exception as error:
             self._troubles.crashed(error)
             self._retry_later(entry)
@@ -212,13 +203,16 @@ class Reconciler:
     def _wait_for(self, entry: Pending, facts: Answers, seconds: float | None) -> None:
         requester = entry.request.requester
         refusals = {Refusal(requester, q.subject) for q, a in facts.items() if isinstance(a, Review) and not a.allowed}
-        self._on_nodes.register(entry, {question for question in facts if question.kind in _WATCHED})
+        questions = {question for question in facts if question.kind in _WATCHED}
+        self._on_nodes.register(entry, {_ANY_NODE} if questions and entry.is_bulky else questions)
         self._on_reviews.register(entry, refusals)
         for refusal in refusals:
             self._retries.later(refusal, requester.username)
         if entry.recheck:
             entry.recheck.cancel()
-        entry.recheck = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.add, entry)
+        entry.recheck = (
+            None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.queue.add, entry)
+        )
 
     def _note_reviews(self, entry: Pending, facts: Answers) -> None:
         if entry.request.signer != SERVING_SIGNER:
@@ -240,12 +234,6 @@ class Reconciler:
             self._budget.refund()
             for entry in waiters:
                 entry.reviews = {}
-                self.add(entry)
+                self.queue.add(entry)
         elif waiters:
             self._retries.later(refusal, refusal.requester.username)
-
-
-def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.create_task(work)
-    tasks.add(task)
-    task.add_done_callback(tasks.discard)

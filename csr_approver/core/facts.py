@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, cast
 
-from csr_approver.core.node import Node
+from csr_approver.core.node import MAX_ADDRESSES, MAX_CHARACTERS, Node
 
 
 class Kind(StrEnum):
@@ -40,6 +40,10 @@ class Review:
 
 Answer = Review | Node | tuple[str, ...] | Unknown | None
 Answers = dict[Question, Answer]
+
+_OVERSIZED = Unknown(
+    f"it is past the limit of {MAX_ADDRESSES} addresses, or {MAX_CHARACTERS // 1024} KiB with its labels"
+)
 
 
 class Facts:
@@ -74,5 +78,6 @@ class Facts:
     def _ask(self, kind: Kind, subject: str) -> Any:
         question = Question(kind, subject)
         if question not in self.consulted:
-            self.consulted[question] = self._source(question)
+            answer = self._source(question)
+            self.consulted[question] = _OVERSIZED if isinstance(answer, Node) and answer.oversized else answer
         return self.consulted[question]

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from sys import intern
 from typing import Any, Self
 
 from csr_approver.core.addresses import canonical
+
+# A node writes its own Node, so what we keep of one has limits. The first is that of a request's SANs.
+MAX_ADDRESSES = 1024
+MAX_CHARACTERS = 64 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,19 +20,26 @@ class Node:
     labels: Mapping[str, str]
     provider_id: str
     live: bool  # Ready is True or False: its kubelet still reports
+    oversized: bool = False  # Past a limit. It still claims its name and first addresses, and nothing else is known.
 
     @classmethod
     def from_json(cls, node: dict[str, Any]) -> Self:
         metadata, status = node["metadata"], node.get("status") or {}
-        addresses = (intern(canonical(entry.get("address") or "")) for entry in status.get("addresses") or ())
+        addresses = [entry.get("address") or "" for entry in (status.get("addresses") or ())[: MAX_ADDRESSES + 1]]
+        labels, provider_id = metadata.get("labels") or {}, (node.get("spec") or {}).get("providerID") or ""
+        characters = sum(map(len, chain(addresses, labels, filter(None, labels.values()), [provider_id])))
+        oversized = len(addresses) > MAX_ADDRESSES or characters > MAX_CHARACTERS
+        if oversized:
+            addresses, labels, provider_id = [address for address in addresses if len(address) < 255], {}, ""
         conditions = status.get("conditions") or ()
         return cls(
             name=intern(metadata["name"]),
-            addresses=tuple(dict.fromkeys(addresses)),
+            addresses=tuple(dict.fromkeys(intern(canonical(address)) for address in addresses)),
             # Thousands of Nodes repeat the same labels.
-            labels={intern(key): intern(value or "") for key, value in (metadata.get("labels") or {}).items()},
-            provider_id=(node.get("spec") or {}).get("providerID") or "",
+            labels={intern(key): intern(value or "") for key, value in labels.items()},
+            provider_id=provider_id,
             live=any(c.get("type") == "Ready" and c.get("status") in ("True", "False") for c in conditions),
+            oversized=oversized,
         )
 
     @property

@@ -16,7 +16,7 @@ from cryptography.x509.oid import NameOID
 
 from csr_approver.core.addresses import canonical_name, unmapped
 
-MAX_PEM_BYTES = 64 * 1024
+MAX_PEM_BYTES = 32 * 1024
 MAX_SANS = 1024  # The largest cloud machines list some 750 IPs.
 
 _PEM = re.compile(

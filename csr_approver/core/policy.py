@@ -29,6 +29,8 @@ def _whole_number(value: object) -> object:
 
 
 def _pattern(text: str) -> str:
+    if not text.isascii() or not text.isprintable():
+        raise ValueError(f"{text!a} can match no name, as names are plain ASCII; retype it, and any quotes")
     if text.startswith("*"):
         raise ValueError(f"{text} is a wildcard, not a pattern; write [^.]+ for one label, and \\. for a dot")
     patterns.compiled(text, "node")

@@ -14,6 +14,13 @@ NODE_PREFIX = "system:node:"
 NODES_GROUP = "system:nodes"
 
 
+def _texts(parent: dict[str, Any], key: str) -> tuple[str, ...]:
+    values = parent.get(key) or []
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise TypeError(f"{key} is not a list of text")
+    return tuple(values)
+
+
 class Requester(NamedTuple):
     """Who filed the CSR, as the API server recorded it."""
 
@@ -43,9 +50,10 @@ class Request:
 
     @classmethod
     def from_json(cls, csr: dict[str, Any]) -> Self:
+        """Raises AttributeError, KeyError, TypeError or ValueError if it is not as an API server sends it."""
         metadata, spec, status = csr["metadata"], csr["spec"], csr.get("status") or {}
-        expiration = spec.get("expirationSeconds")
-        return cls(
+        expiration, extra = spec.get("expirationSeconds"), spec.get("extra") or {}
+        request = cls(
             name=metadata["name"],
             uid=metadata.get("uid") or "",
             resource_version=metadata.get("resourceVersion") or "",
@@ -53,17 +61,31 @@ class Request:
             signer=spec["signerName"],
             requester=Requester(
                 spec.get("username") or "",
-                tuple(spec.get("groups") or ()),
+                _texts(spec, "groups"),
                 spec.get("uid") or "",
-                tuple((key, tuple(values or ())) for key, values in sorted((spec.get("extra") or {}).items())),
+                tuple((key, _texts(extra, key)) for key in sorted(extra)),
             ),
-            usages=tuple(spec.get("usages") or ()),
+            usages=_texts(spec, "usages"),
             expiration_seconds=None if expiration is None else int(expiration),
             # More than this is past the limit whatever follows, so need not be kept.
             encoded=spec["request"][: 2 * pkcs10.MAX_PEM_BYTES],
             conditions=tuple(status.get("conditions") or ()),
             issued=bool(status.get("certificate")),
         )
+        texts = (
+            request.name,
+            request.uid,
+            request.signer,
+            request.encoded,
+            request.requester.username,
+            request.requester.uid,
+            *request.states,
+        )
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError("a field that should be text is not")
+        if not 0 <= request.created < 2**37:
+            raise ValueError("creationTimestamp is out of range")
+        return request
 
     @cached_property
     def x509(self) -> Pkcs10 | Unreadable:

@@ -15,21 +15,23 @@ from yarl import URL
 from csr_approver import __version__
 from csr_approver.documents import MIB
 from csr_approver.errors import ConfigError
+from csr_approver.kube import stream
 from csr_approver.kube.credentials import Credentials
-from csr_approver.kube.resources import Resource
+from csr_approver.kube.resources import EVENTS, Resource
 from csr_approver.text import printable
 
 Json = dict[str, Any]
 
 TIMEOUT = 10.0
-MAX_ANSWER_BYTES = 32 * MIB
+MAX_LIST_BYTES = 32 * MIB
+MAX_OBJECT_BYTES = 8 * MIB  # etcd takes 1.5 MiB, and JSON is wordier
 _MAX_RETRY_AFTER = 60
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
 
-# asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory. A record has 16 KiB.
-sslproto.SSLProtocol.max_size = 16 * 1024
+# asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory.
+sslproto.SSLProtocol.max_size = 64 * 1024
 
 
 class ApiError(Exception):
@@ -42,8 +44,8 @@ class ApiError(Exception):
 
 
 class TooLargeError(ApiError):
-    def __init__(self) -> None:
-        super().__init__(0, f"an answer was larger than the limit of {MAX_ANSWER_BYTES // MIB} MiB")
+    def __init__(self, limit: int) -> None:
+        super().__init__(0, f"an answer was larger than the limit of {limit // MIB} MiB")
 
 
 class Call(NamedTuple):
@@ -93,17 +95,19 @@ class Client:
         """Raises ApiError. A patch is a merge patch, and is answered with metadata alone."""
         started = time.monotonic()
         async with self._exchange(verb, resource, name, body, query, timeout) as response:
-            answer = _decode(await _body(response))
+            answer = _decode(await _body(response, MAX_LIST_BYTES if verb == "list" else MAX_OBJECT_BYTES))
         self._observe(Call(verb, resource, response.status, time.monotonic() - started, None))
         return answer
 
     @asynccontextmanager
-    async def watch(self, resource: Resource, query: Json, timeout: float) -> AsyncIterator[AsyncIterator[Json]]:
+    async def watch(
+        self, resource: Resource, query: Json, timeout: float, on_pace: Callable[[bool], None] | None
+    ) -> AsyncIterator[AsyncIterator[Json]]:
         """Entered once the server has accepted the watch. Raises ApiError, also when `timeout` passes."""
         started = time.monotonic()
         async with self._exchange("watch", resource, "", None, query | {"watch": "true"}, timeout) as response:
             self._observe(Call("watch", resource, response.status, time.monotonic() - started, None))
-            yield _events(response)
+            yield _events(stream.chunks(response.content, on_pace))
 
     @asynccontextmanager
     async def _exchange(
@@ -136,27 +140,28 @@ class Client:
                 if response.status == 401:
                     self.credentials.refused(access)
                 if response.status >= 300:
-                    raise _refusal(response, await _body(response))
+                    raise _refusal(response, await _body(response, MAX_OBJECT_BYTES))
                 yield response
-        except (ApiError, ConfigError, TimeoutError, OSError, aiohttp.ClientError) as cause:
+        except (ApiError, ConfigError, TimeoutError, OSError, ValueError, aiohttp.ClientError) as cause:
             error = cause if isinstance(cause, ApiError) else ApiError(0, _describe(cause, timeout))
-            self._not_before = max(self._not_before, time.monotonic() + error.retry_after)
+            if resource != EVENTS:  # They are often limited apart, and must delay no approval.
+                self._not_before = max(self._not_before, time.monotonic() + error.retry_after)
             self._observe(Call(verb, resource, error.status, time.monotonic() - started, error))
             raise error from None
 
 
-async def _body(response: aiohttp.ClientResponse) -> bytearray:
+async def _body(response: aiohttp.ClientResponse, limit: int) -> bytearray:
     body = bytearray()
     while chunk := await response.content.readany():
         body += chunk
-        if len(body) > MAX_ANSWER_BYTES:
-            raise TooLargeError
+        if len(body) > limit:
+            raise TooLargeError(limit)
     return body
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[Json]:
     line = bytearray()
-    while chunk := await response.content.readany():
+    async for chunk in chunks:
         *ended, rest = chunk.split(b"\n")
         for part in ended:
             event = _decode(line + part)
@@ -165,8 +170,8 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
                 raise _from_status(event.get("object"), 500, 0)
             yield event
         line += rest
-        if len(line) > MAX_ANSWER_BYTES:
-            raise TooLargeError
+        if len(line) > MAX_OBJECT_BYTES:
+            raise TooLargeError(MAX_OBJECT_BYTES)
     if line:
         raise ApiError(0, "the watch was cut in the middle of an event")
 

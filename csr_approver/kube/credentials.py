@@ -65,6 +65,7 @@ class Credentials:
         self._tls: tuple[tuple[bytes, bytes, bytes], ssl.SSLContext] | None = None
         self._auth_provider = copy.deepcopy(config.user.auth_provider)  # its refresh token is replaced in place
         self._lock = asyncio.Lock()
+        self._loading: asyncio.Future[tuple[Access, float]] | None = None
 
     async def get(self) -> Access:
         """Raises ConfigError."""
@@ -83,9 +84,11 @@ class Credentials:
 
     async def _refresh(self) -> None:
         lifetime = 0.0
+        if self._loading is None or self._loading.done():  # A plugin that hangs is not started again beside itself.
+            self._loading = asyncio.ensure_future(asyncio.to_thread(self._load))
         try:
             async with asyncio.timeout(_LOAD_TIMEOUT):
-                self._current, lifetime = await asyncio.to_thread(self._load)
+                self._current, lifetime = await asyncio.shield(self._loading)
         except TimeoutError:
             self._current = ConfigError(f"{self.config.source}: no credentials after {_LOAD_TIMEOUT} s")
         except ConfigError as error:

@@ -30,7 +30,7 @@ class ClusterEntry(_Entry):
     certificate_authority: str = ""
     certificate_authority_data: str = ""
     insecure_skip_tls_verify: bool = False
-    tls_server_name: str = ""
+    tls_server_name: str = Field("", pattern=r"^([\w:-]{1,63}\.?)*$")
     proxy_url: str = ""
     extensions: list[dict[str, Any]] = []
 
@@ -143,9 +143,10 @@ def _entry(model: type[_E], entries: dict[str, dict[str, Any]], kind: str, name:
 def _check_url(text: str, where: str) -> None:
     try:
         url = URL(text)
-    except ValueError:
-        url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
+        usable = url.scheme in ("http", "https") and url.host
+    except (IndexError, ValueError):
+        usable = False
+    if not usable:
         raise ConfigError(f"{where} must be a URL that starts with https:// or http://")
 
 

@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
+from csr_approver.kube import stream
 from csr_approver.kube.client import ApiError, Client, Json, TooLargeError
 from csr_approver.kube.resources import Resource
 
@@ -20,6 +21,7 @@ GRACE_SECONDS = 5
 STEADY_SECONDS = 1
 BACKOFF = wait_exponential(multiplier=0.5, max=30)
 _LIST_TIMEOUT = 60
+_BETWEEN_SHORT_WATCHES = 0.25
 
 
 class Store(Protocol[T]):
@@ -35,6 +37,7 @@ class Store(Protocol[T]):
 async def pages(client: Client, resource: Resource, query: Json, limit: int) -> AsyncIterator[Json]:
     """Raises ApiError, with 410 if the continue token expires."""
     token: Json = {}
+    tokens = set()
     while True:
         try:
             page = await client.request("list", resource, query=query | token | {"limit": limit}, timeout=_LIST_TIMEOUT)
@@ -45,6 +48,9 @@ async def pages(client: Client, resource: Resource, query: Json, limit: int) -> 
             continue
         with well_formed(resource):
             token = {"continue": page["metadata"].get("continue")}
+            if token["continue"] in tokens:
+                raise ApiError(0, f"the list of {resource} goes round in a circle")
+            tokens.add(token["continue"])
         yield page
         if not token["continue"]:
             return
@@ -54,7 +60,7 @@ async def pages(client: Client, resource: Resource, query: Json, limit: int) -> 
 def well_formed(resource: Resource) -> Iterator[None]:
     try:
         yield
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ApiError(0, f"the server sent malformed {resource} ({type(error).__name__})") from error
 
 
@@ -67,12 +73,19 @@ class Watch(Generic[T]):
         page_size: int,
         store: Store[T],
         on_health: Callable[[ApiError | None], None],
+        keep_pace: bool = False,
     ) -> None:
-        """`on_health` gets each failure, and None when the store has caught up."""
+        """`on_health` gets each failure, and None when the store has caught up.
+
+        With `keep_pace`, falling behind the stream is a failure too.
+        """
         self.listed = False  # a first list is complete
         self.healthy = False  # the store is in step; false from a failure until the next list or steady watch
         self._client, self._resource, self._query, self._page_size = client, resource, query, page_size
         self._store, self._on_health = store, on_health
+        self._on_pace = self._pace if keep_pace else None
+        self._behind = False
+        self._steady: asyncio.TimerHandle | None = None
         self._version = ""  # where to resume; empty means list first
 
     async def run(self) -> None:
@@ -113,10 +126,12 @@ class Watch(Generic[T]):
     async def _watch(self) -> None:
         seconds = random.randint(*WATCH_SECONDS)
         query = {"resourceVersion": self._version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        async with self._client.watch(self._resource, self._query | query, seconds + GRACE_SECONDS) as events:
+        async with self._client.watch(
+            self._resource, self._query | query, seconds + GRACE_SECONDS, self._on_pace
+        ) as events:
             began, empty = time.monotonic(), True
             # A resumed watch first replays what was missed, and nothing marks the end of that.
-            steady = asyncio.get_running_loop().call_later(STEADY_SECONDS, self._caught_up)
+            self._catch_up_in(STEADY_SECONDS + stream.BEHIND_SECONDS * self._behind)
             try:
                 async for event in events:
                     with well_formed(self._resource):
@@ -124,11 +139,29 @@ class Watch(Generic[T]):
                             self._store.update(event["object"], event["type"] == "DELETED")
                         self._version, empty = event["object"]["metadata"]["resourceVersion"], False
             finally:
-                steady.cancel()
-        if empty and time.monotonic() - began < STEADY_SECONDS:
-            raise ApiError(0, f"the watch of {self._resource} ended at once")
+                self._catch_up_in(None)
+        if time.monotonic() - began < STEADY_SECONDS:
+            if empty:
+                raise ApiError(0, f"the watch of {self._resource} ended at once")
+            await asyncio.sleep(_BETWEEN_SHORT_WATCHES)
+
+    def _pace(self, behind: bool) -> None:
+        if behind:
+            self._behind = True
+            self._catch_up_in(None)
+            if self.healthy:
+                self.healthy = False
+                self._on_health(ApiError(0, "changes come faster than we can read them"))
+        elif self._steady is None and not self.healthy:
+            self._catch_up_in(STEADY_SECONDS + stream.BEHIND_SECONDS)
+
+    def _catch_up_in(self, seconds: float | None) -> None:
+        if self._steady:
+            self._steady.cancel()
+        self._steady = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._caught_up)
 
     def _caught_up(self) -> None:
+        self._behind = False
         if not self.healthy:
             self.healthy = True
             self._on_health(None)

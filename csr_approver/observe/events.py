@@ -1,5 +1,6 @@
 """A Warning on a CSR that is held or denied, for `kubectl describe csr`. Never in the way of an approval."""
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Callable
@@ -72,5 +73,6 @@ class Events:
         try:
             await self._client.request("create", EVENTS, body=event, timeout=min(remaining, TIMEOUT))
         except ApiError as error:
+            await asyncio.sleep(error.retry_after)
             return "sent" if error.status == 409 else "failed"
         return "sent"

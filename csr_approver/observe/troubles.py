@@ -22,7 +22,7 @@ class _Trouble:
 
 class Troubles:
     def __init__(self, log: Log, server: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self.last = ""  # the latest trouble with a request, for --once to give up with
+        self.last = ""  # what the latest request met, if it failed, for --once to give up with
         self._log, self._server, self._clock = log, server, clock
         self._known: dict[object, _Trouble] = {}
 
@@ -51,7 +51,10 @@ class Troubles:
         self.already_told(key, _permitted(*key))
 
     def observe(self, call: Call) -> None:
-        if call.error is None or call.status in (404, 409, 410):  # Whoever asked deals with these.
+        # Whoever asked deals with an object that is missing or has changed, but not with a missing place for them.
+        missing_object = call.status == 404 and call.verb in ("get", "update", "patch")
+        if call.error is None or call.status in (409, 410) or missing_object:
+            self.last = ""
             if self._known:
                 self.clear("server")
                 self.clear((call.verb, call.resource))

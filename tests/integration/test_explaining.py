@@ -209,3 +209,13 @@ def test_events_that_hang_delay_no_approval_and_their_queue_is_bounded(api, prox
     controller.await_decision(api.file(renewal("n1")), "approve")
     assert controller.metric("events_total", result="sent") == 0
     assert 5 <= controller.metric("events_total", result="dropped") <= 10
+
+
+def test_a_retry_after_on_events_delays_only_events(api, proxy, start):
+    controller = start(kubeconfig=proxy.kubeconfig)
+    proxy.inject(faults.status(429, retry_after=60), "create", "events")
+    api.file(serving("n1", "n1"))
+    api.file(serving("n2", "n2"))
+    wait_for(lambda: controller.metric("api_requests_total", code="429"), "the 429")
+    controller.await_decision(api.file(renewal("n1")), "approve")
+    assert len(proxy.requests("create", "events")) == 1

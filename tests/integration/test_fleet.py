@@ -251,3 +251,18 @@ def test_status_explain_once_and_dry_run_cover_the_fleet(api, other, a, b, folde
         [],
         ["ClusterUnavailable"],
     ]
+
+
+def test_no_file_and_no_answer_of_one_cluster_ends_the_others(api, other, a, b, proxy, folder, launch):
+    chain = "".join(f"a{n + 1}: &a{n + 1} {'[' * 50}*a{n}{']' * 50}\n" for n in range(30))
+    deep = f"a0: &a0 x\n{chain}" + with_user(a, {"auth-provider": {"config": "HERE"}}).replace("HERE", "*a30")
+    odd = renewal("n1") | {"spec": renewal("n1")["spec"] | {"username": ["a"]}}
+    answer = {"metadata": {"resourceVersion": "1"}, "items": [odd]}
+    proxy.inject(faults.stream(json.dumps(answer).encode()), "list", "certificatesigningrequests")
+    folder.update(b=b, deep=deep, odd=proxy.kubeconfig.read_text())
+    controller = launch("--kubeconfig-dir", folder.path).ready()
+    controller.await_decision(other.file(renewal("n1")), "approve")
+    controller.await_message("deep.kubeconfig cannot be used")
+    controller.await_message("malformed certificatesigningrequests")
+    result = approver.run("status", "-o", "json", "--kubeconfig-dir", folder.path)
+    assert [len(cluster["problems"]) for cluster in json.loads(result.stdout)["clusters"]] == [0, 1, 1]

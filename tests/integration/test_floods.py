@@ -48,3 +48,20 @@ def test_many_refused_identities_and_their_events_cost_at_most_10_requests_a_sec
     assert {"events", "subjectaccessreviews"} <= {seen.resource for seen in proxy.seen[before:]}
     rbac.grant_review(api, "selfnodeserver", "system:nodes")
     wait_for(lambda: approver.metric("pending", reason="NodeNotFound") == 150, "the grant to be noticed", timeout=60)
+
+
+MANY = [f"2001:db8::{number:x}" for number in range(1, 1001)]
+
+
+def test_bulky_requests_wait_apart_and_are_still_judged_again(api, start):
+    bulky = serving("big", *MANY)
+    in_parallel(api.file, [bulky | {"metadata": {"name": f"bulky-{number}"}} for number in range(40)])
+    api.put_node(node("honest", "honest"))
+    honest = api.file(serving("honest", "honest"))
+    approver = start(policy={"deny": "never"})
+    approver.await_decision(honest, "approve")
+    wait_for(lambda: approver.metric("pending", reason="NodeNotFound") == 40, "the verdicts")
+    assert [line["request"]["name"] for line in approver.decisions()].index(honest) < 20
+    for addresses in (MANY[:-2], MANY[:-1], MANY):  # The last two come within the second that a bulky Node rests.
+        api.put_node(node("big", *addresses))
+    wait_for(lambda: approver.metric("decisions_total", verdict="approve") == 41, "the approvals", timeout=60)

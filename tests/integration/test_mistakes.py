@@ -99,3 +99,8 @@ def test_the_text_log_has_one_readable_line_for_a_decision(api, start):
         "approve mine from system:node:n1: AutoApproved: "
         "csr-approver recognized a self-renewal request for n1, and every check passed",
     ]
+
+
+def test_a_namespace_for_the_lease_that_does_not_exist(start):
+    controller = start("--leader-elect", "--leader-elect-namespace=typo")
+    assert 'namespaces "typo" not found' in controller.await_message("cannot create leases")

@@ -165,3 +165,18 @@ def test_asking_about_the_resource_itself_needs_no_role(api, start):
     rbac.unbind(api, "review-selfnodeserver")
     api.put_node(node("n1", "n1"))
     start(policy={"reviews": {"node-serving": ""}}).await_decision(api.file(serving("n1", "n1")), "approve")
+
+
+def test_an_answer_from_dns_does_not_outlive_a_spell_as_standby(api, start):
+    lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/csr-approver"
+    api.put_node(node("n1", "n1.test", "192.0.2.7"))
+    with DnsServer({"n1.test": SILENT}) as dns:
+        approver = start("--leader-elect", policy={"serving": {"resolveDNS": True, "nameservers": [dns.address]}})
+        name = api.file(serving("n1", "n1.test", "192.0.2.7"))
+        wait_for(lambda: dns.asked, "the lookup")
+        api.call("PATCH", lease, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 16}})
+        approver.await_message("standing by")
+        dns.records["n1.test"] = ["192.0.2.7"]
+        wait_for(lambda: approver.metric("queue_depth"), "the lookup to end")
+        dns.records["n1.test"] = ["192.0.2.99"]
+        approver.await_decision(name, "hold", "DNSMismatch", timeout=60)

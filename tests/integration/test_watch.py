@@ -23,6 +23,7 @@ from tests.support.clients import connected
 class Names:
     def __init__(self):
         self.lists, self.names, self.health = [], set(), []
+        self.seconds_for_an_event = 0
 
     def slim(self, item):
         return True
@@ -32,6 +33,7 @@ class Names:
         self.lists.append(sorted(items))
 
     def update(self, item, deleted):
+        time.sleep(self.seconds_for_an_event)
         self.names = self.names - {item["metadata"]["name"]} if deleted else self.names | {item["metadata"]["name"]}
 
 
@@ -42,16 +44,19 @@ def follow(api, proxy):
         api.put_node(node(name))
     store, stopped = Names(), threading.Event()
 
-    async def run():
+    async def run(keep_pace):
         async with connected(proxy.kubeconfig) as client:
-            task = asyncio.create_task(module.Watch(client, RESOURCE, {}, 2, store, store.health.append).run())
+            task = asyncio.create_task(
+                module.Watch(client, RESOURCE, {}, 2, store, store.health.append, keep_pace).run()
+            )
             await asyncio.to_thread(stopped.wait)
             task.cancel()
             with suppress(asyncio.CancelledError):
                 await task
 
-    def start():
-        thread = threading.Thread(target=asyncio.run, args=[run()])
+    def start(keep_pace=False, seconds_for_an_event=0):
+        store.seconds_for_an_event = seconds_for_an_event
+        thread = threading.Thread(target=asyncio.run, args=[run(keep_pace)])
         thread.start()
         stack.callback(thread.join)
         stack.callback(stopped.set)
@@ -142,7 +147,7 @@ def test_an_expired_continue_token_restarts_the_list(proxy, follow):
 def test_a_page_that_is_too_large_is_asked_for_in_smaller_ones(api, follow, monkeypatch):
     for name in "ab":
         api.call("PATCH", f"{NODES}/{name}", {"metadata": {"annotations": {"ballast": "x" * 100_000}}})
-    monkeypatch.setattr(client_module, "MAX_ANSWER_BYTES", 150_000)
+    monkeypatch.setattr(client_module, "MAX_LIST_BYTES", 150_000)
     store = follow()
     assert wait_for(lambda: store.lists, "the list") == [["a", "b", "c"]]
 
@@ -190,3 +195,25 @@ def test_a_silent_watch_is_given_up_just_after_that_timeout(api, proxy, follow, 
     wait_for(lambda: "d" in store.names, "a new watch")
     assert time.monotonic() - watch.seen.time > 2
     assert "no answer within 7 s" in str(store.health[1])
+
+
+def test_a_watch_that_cannot_keep_up_is_unhealthy_until_it_has(api, proxy, follow):
+    version = api.call("GET", f"{NODES}/c")["metadata"]["resourceVersion"]
+    line = event("MODIFIED", metadata={"name": "a", "resourceVersion": version}, ballast="x" * 20_000)
+    proxy.inject(faults.stream(line * 300), "watch", times=1)
+    store = follow(keep_pace=True, seconds_for_an_event=0.01)
+    wait_for(lambda: len(store.health) == 3, "it to fall behind and catch up")
+    assert [error and str(error) for error in store.health] == [None, "changes come faster than we can read them", None]
+
+
+def test_watches_that_end_at_once_after_an_event_are_no_hot_loop(proxy, follow):
+    proxy.inject(faults.stream(event("BOOKMARK", metadata={"resourceVersion": "1"})), "watch")
+    follow()
+    versions(proxy, 4)
+    assert all(b.time - a.time >= 0.25 for a, b in pairwise(proxy.requests("watch")))
+
+
+def test_a_list_that_never_ends_is_an_error(proxy, follow):
+    proxy.inject(faults.stream(b'{"metadata": {"resourceVersion": "1", "continue": "again"}, "items": []}'), "list")
+    store = follow()
+    assert "goes round in a circle" in str(wait_for(lambda: store.health, "the failure")[0])

@@ -86,9 +86,11 @@ WRONG = {
     "kubectl's table": ("NAME AGE\ncsr-1 5m\n", "pass what `kubectl get csr,nodes -o yaml` prints"),
     "two documents with no marker": (yaml.safe_dump(CSR) + yaml.safe_dump(NODE), "put a --- line between"),
     "a CSR that was never filed": (json.dumps(CSR | {"metadata": {"name": "a"}}), "has no 'creationTimestamp'"),
-    "text for a list": (json.dumps(CSR | {"spec": CSR["spec"] | {"groups": "a"}}), "spec.groups is not a list"),
+    "text for a list": (json.dumps(CSR | {"spec": CSR["spec"] | {"groups": "a"}}), "groups is not a list"),
     "a list for text": (json.dumps(CSR | {"spec": CSR["spec"] | {"username": ["a"]}}), "should be text"),
     "a Node of another shape": (json.dumps(NODE | {"status": {"addresses": ["a"]}}), "a Node is not as kubectl"),
+    "a date out of range": (json.dumps(CSR).replace("2026-", "0001-"), "creationTimestamp is out of range"),
+    "a misspelt kind": (json.dumps(CSR | {"kind": "csr"}), "passed over: 'csr'"),
     "a file cut short": (json.dumps(CSR)[:200], "did not find expected"),
 }
 

@@ -104,4 +104,4 @@ def test_sans_are_read_up_to_the_limit_and_refused_past_it():
 
 
 def test_a_huge_request_is_refused_by_its_size():
-    assert "limit of 64 KiB" in judge(objects.renewal("n1", request=wrapped(bytes(1_000_000)))).message
+    assert "limit of 32 KiB" in judge(objects.renewal("n1", request=wrapped(bytes(1_000_000)))).message

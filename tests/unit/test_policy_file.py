@@ -48,6 +48,12 @@ def test_an_empty_file_is_the_defaults_whose_digest_never_changes(text):
     assert read(text).digest == "44136fa355b3678a"
 
 
+@pytest.mark.parametrize("message", ["no \U0001f6ab", "\\ud83d\\udeab"])
+def test_json_escapes_are_read(message):
+    rules = [{"name": "a", "expression": "true", "message": message}]
+    assert read(json.dumps({"rules": rules})).rules[0].message == message
+
+
 def test_yaml_does_not_guess_at_names_and_addresses():
     policy = read("serving:\n  inventory:\n    no: [1:2:3:4:5:6:7:8]\n    1.10: [off]\n    007: [10.0.0.1]")
     assert policy.serving.inventory == {"no": ("1:2:3:4:5:6:7:8",), "1.10": ("off",), "007": ("10.0.0.1",)}
@@ -88,6 +94,10 @@ WRONG = {
     "no space after the colon": ("deny:never", "a space after each colon"),
     "Latin-1": ("deny: never\n# é".encode("latin-1"), "line 2 is not UTF-8"),
     "aliases that explode": (BOMB, "aliases expand to more than the limit"),
+    "aliases of long text": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 20}]", "aliases expand to more than the limit"),
+    "curly quotes": ("serving: {dnsNames: [\u201ca\u201d]}", "can match no name"),
+    "a Markdown fence": ("```yaml\ndeny: never\n```", "remove the Markdown fence"),
+    "a comment in JSON": ('{\n  // none\n  "deny": "never"\n}', "start a comment with #"),
     "deep nesting": ("[" * 100 + "]" * 100, "nested deeper than the limit of 64"),
 }
 

@@ -179,8 +179,6 @@ ON_REQUEST = {
     "a listed node has its addresses": ("n1", ["n1", "10.0.0.1"], INVENTORY, "approve"),
     "even reserved ones and the API server's": ("n1", ["localhost", API_IP], INVENTORY, "approve"),
     "and no others": ("n1", ["n1", "10.0.0.3"], INVENTORY, "NotInInventory"),
-    "no other node has them": ("n3", ["10.0.0.2"], INVENTORY, "InventoryConflict"),
-    "not even by sharing": ("n3", ["10.0.0.2"], INVENTORY | {"sharedAddresses": ["10.0.0.2"]}, "InventoryConflict"),
     "an unlisted node has what is left": ("n3", ["10.0.0.3"], INVENTORY, "approve"),
     "a wildcard": ("n1", ["*.a"], {}, "MalformedName"),
     "a reserved name": ("n1", ["kubernetes"], {}, "ReservedAddress"),
@@ -192,6 +190,26 @@ def test_certain_failures_are_held_and_with_rejected_denied(name, addresses, pol
     for deny, verdict in (("never", "hold"), ("stale", "hold"), ("rejected", "deny")):
         found = claiming(*addresses, name=name, policy=policy, deny=deny, age=99)
         assert found == (expected if expected == "approve" else f"{verdict} {expected}")
+
+
+@pytest.mark.parametrize("shared", [[], ["10.0.0.2"]])
+def test_no_other_node_has_a_listed_nodes_address_and_that_conflict_is_not_denied(shared):
+    policy = INVENTORY | {"sharedAddresses": shared}
+    assert claiming("10.0.0.2", name="n3", policy=policy, deny="rejected") == "hold InventoryConflict"
+
+
+MANY = [f"10.1.{number >> 8}.{number & 255}" for number in range(1025)]
+
+
+@pytest.mark.parametrize("big", [node("n1", *MANY), node("n1", MANY[0], labels={f"{n:070}": "" for n in range(1000)})])
+def test_an_oversized_node_gets_nothing_and_loses_nothing_to_others(big):
+    decision = judge(serving("n1", "10.9.9.9"), big, age=99)
+    assert (decision.verdict, decision.reason) == ("hold", "NodesUnknown")
+    assert "limit of 1024 addresses, or 64 KiB" in decision.message
+    assert (
+        claiming(MANY[0], name="n2", others=[big]) == claiming("n1", name="n2", others=[big]) == "hold AddressConflict"
+    )
+    assert claiming(*MANY[:1024]) == "approve"
 
 
 def test_the_inventory_keeps_a_neighbour_from_blocking_a_node():

@@ -29,4 +29,10 @@ def test_flapping_cannot_fill_the_log(status):
 
 
 def test_what_the_caller_expects_is_no_trouble():
-    assert lines_for([200, 404, 409, 410]) == []
+    assert lines_for([200, 409, 410]) == []
+
+
+def test_a_list_that_is_not_found_is_trouble():
+    assert lines_for([404]) == [
+        "cannot list nodes on the API server at https://api.invalid: 404; retrying with backoff"
+    ]

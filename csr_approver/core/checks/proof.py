@@ -46,7 +46,7 @@ def inventory(case: Case) -> Iterator[Finding]:
         return
     owners = serving.inventory_owners
     if taken := [f"{address} to {listed(owners[address])}" for address in case.x509.addresses if address in owners]:
-        yield case.rejected(check, Reason.INVENTORY_CONFLICT, f"serving.inventory gives {listed(taken)}")
+        yield failed(check, Reason.INVENTORY_CONFLICT, f"serving.inventory gives {listed(taken)}")
     else:
         yield passed(check, f"serving.inventory lists neither {name} nor any of these addresses")
 
