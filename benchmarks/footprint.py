@@ -31,7 +31,7 @@ def _realistic_node(number: int) -> Json:
             "names": [f"images.example/app-{index}@sha256:{index:064x}", f"images.example/app-{index}:v1"],
             "sizeBytes": 10**8,
         }
-        for index in range(50)
+        for index in range(56)
     ]
     return node
 

@@ -36,6 +36,7 @@ def run(selection: Selection, settings: Settings, address: tuple[str, int] | Non
                 await source.credentials.get()
             Log().info(f"csr-approver {__version__} is starting")
             gc.freeze()  # The modules' objects live for good, so no collection need look at them.
+            gc.set_threshold(10_000, 2, 2)  # More than the requests in flight hold, so most die uncollected.
             try:
                 await fleet.run()
             except asyncio.CancelledError:

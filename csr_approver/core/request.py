@@ -92,7 +92,7 @@ class Request:
         """Parsed on first use, so that a long list of CSRs costs no x509 work."""
         return pkcs10.parse(self.encoded) if isinstance(self.encoded, str) else self.encoded
 
-    @property
+    @cached_property
     def node_name(self) -> str:
         """The node that the certificate would be for; empty if the request names none."""
         if isinstance(self.x509, Pkcs10) and self.x509.common_name.startswith(NODE_PREFIX):

@@ -72,7 +72,6 @@ class Client:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             auto_decompress=False,
-            skip_auto_headers=("Accept-Encoding",),
         )
 
     async def close(self) -> None:
@@ -118,6 +117,7 @@ class Client:
         headers = [
             ("User-Agent", f"csr-approver/{__version__}"),
             ("Accept", _METADATA_ONLY if verb == "patch" else _JSON),
+            ("Accept-Encoding", "identity"),
             ("Content-Type", "application/merge-patch+json" if verb == "patch" else _JSON),
         ]
         try:
