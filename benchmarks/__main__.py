@@ -5,17 +5,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import chart, fleet, footprint, resilience, speed
-from benchmarks.rig import Result
+from benchmarks import fleet, footprint, resilience, speed
+from benchmarks.rig import Result, busy_and_stolen
 from dev.programs import MissingProgramError
 
 
 def main() -> int:
     def throughput(rounds: int) -> Iterator[Result]:
-        rates = speed.measure_rates(rounds)
-        if arguments.chart:
-            arguments.chart.write_text(chart.bar_chart(rates))
-        return speed.throughput(rates)
+        return speed.throughput(rounds, arguments.chart)
 
     suites = (throughput, speed.latency, speed.scaling, footprint.footprint, resilience.flood, resilience.takeover)
     by_name = {suite.__name__: suite for suite in (*suites, fleet.fleet)}
@@ -26,9 +23,12 @@ def main() -> int:
     arguments, missed = parser.parse_args(), False
     print("| Work | Measured | Target |\n|---|---|---|")
     for name in arguments.only:
+        before = busy_and_stolen()
         for work, measured, target, met in by_name[name](arguments.rounds):
             print(f"| {work} | {measured} | {target}{' (**missed**)' * (met is False)} |", flush=True)
             missed |= met is False
+        busy, stolen = (now - then for now, then in zip(busy_and_stolen(), before, strict=True))
+        print(f"{name}: the hypervisor withheld {stolen / (busy + stolen):.0%} of the CPU asked for", file=sys.stderr)
     return int(missed)
 
 

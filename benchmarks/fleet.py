@@ -4,9 +4,10 @@ import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 
 from benchmarks import rig
-from benchmarks.rig import Result
+from benchmarks.rig import Result, spread
 from dev.approver import Approver
 from dev.controlplane import ControlPlane
 
@@ -22,7 +23,7 @@ def _add(plane: ControlPlane, folder: Path, name: str) -> None:
     plane.kubeconfig(folder / f"{name}.kubeconfig", user, namespace=name)
 
 
-def fleet(_: int) -> Iterator[Result]:
+def _round() -> tuple[float, ...]:
     # The measured cluster has a server to itself: all the clusters on one server would race for its CSRs.
     with rig.fresh_plane() as measured, rig.fresh_plane() as left, rig.fresh_plane() as right:
         with rig.ours(measured, "--leader-elect"):
@@ -46,10 +47,13 @@ def fleet(_: int) -> Iterator[Result]:
             (folder / "late.kubeconfig").unlink()
             removed = until(lambda: 'cluster="late"' not in approver.get("/metrics")[1], "its series to go")
             peak = rig.peak_mib(approver)
-    ratio = together / alone
-    yield Result("200 clusters: peak memory", f"{peak:.0f} MiB", "at most 250 MiB", peak <= 250)
-    yield Result("The same, idle, with election on", f"{idle:.1f}% of a core", "under 10%", idle < 10)
-    measure = f"{ratio:.2f} times: {together:.1f} against {alone:.1f} ms"
-    yield Result("The same: one request, against a single cluster", measure, "at most 2 times", ratio <= 2)
-    follows = f"{added:.1f} s and {removed:.1f} s"
-    yield Result("The same: starting a new cluster, and dropping one", follows, "10 s", max(added, removed) <= 10)
+    return peak, idle, together, alone, max(added, removed)
+
+
+def fleet(rounds: int) -> Iterator[Result]:
+    peak, idle, together, alone, follows = map(list, zip(*(_round() for _ in range(rounds)), strict=True))
+    yield Result("200 clusters: peak memory", f"{spread(peak)} MiB", "at most 250 MiB", max(peak) <= 250)
+    yield Result("The same, idle, with election on", f"{spread(idle, 1)}% of a core", "under 10%", median(idle) < 10)
+    yield rig.at_most(2, "The same: one request, against a single cluster", together, alone)
+    worst = max(follows)
+    yield Result("The same: starting a new cluster or dropping one, worst", f"{worst:.1f} s", "10 s", worst <= 10)

@@ -108,6 +108,12 @@ def cpu_seconds(process: Process) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def busy_and_stolen() -> tuple[int, int]:
+    """The machine's ticks so far. Where many are stolen, no comparison holds."""
+    user, nice, system, _, _, irq, softirq, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return user + nice + system + irq + softirq, stolen
+
+
 def idle_percent(process: Process, seconds: float = 75) -> float:
     """Long enough for every watch to be renewed."""
     before = cpu_seconds(process)
@@ -121,3 +127,10 @@ def peak_mib(process: Process) -> float:
 
 def spread(values: list[float], digits: int = 0) -> str:
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def at_most(most: float, work: str, one: list[float], other: list[float], digits: int = 1) -> Result:
+    """Compares the medians of two lists of milliseconds."""
+    ratio = median(one) / median(other)
+    measured = f"{ratio:.2f} times: {spread(one, digits)} against {spread(other, digits)} ms"
+    return Result(work, measured, f"at most {most} times", ratio <= most)

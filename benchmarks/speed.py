@@ -4,21 +4,24 @@ import asyncio
 import ssl
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from math import nan
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import aiohttp
 import yaml
 
-from benchmarks import rig
+from benchmarks import chart, rig
 from benchmarks.rig import Result, spread
 from dev import objects
 from dev.api import CSRS, in_parallel
 from dev.controlplane import ControlPlane
+from dev.processes import Process, wait_for
 
 BACKLOG = 2000
-Start = Callable[[ControlPlane], AbstractContextManager[object]]
+Start = Callable[[ControlPlane], Process]
 
 
 def _backlog(plane: ControlPlane, kind: str, size: int) -> None:
@@ -31,8 +34,8 @@ def _backlog(plane: ControlPlane, kind: str, size: int) -> None:
     rig.file_all(plane.api, csrs)
 
 
-def _patches_only(plane: ControlPlane) -> AbstractContextManager[object]:
-    """The API server's ceiling: the same account and concurrency, with no watch, review or judgement."""
+def _patch_all(plane: ControlPlane) -> None:
+    """The same account and concurrency as ours, with no watch, review or judgement."""
     token = yaml.safe_load((plane.folder / "approver.kubeconfig").read_text())["users"][0]["user"]["token"]
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/merge-patch+json"}
     body, names = b'{"status": {"conditions": [{"type": "Approved", "status": "True"}]}}', iter(range(1, BACKLOG + 1))
@@ -42,35 +45,53 @@ def _patches_only(plane: ControlPlane) -> AbstractContextManager[object]:
             async with session.patch(f"{plane.url}{CSRS}/node-{number}/approval", data=body) as response:
                 await response.read()
 
-    async def run() -> None:
+    async def workers() -> None:
         connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=plane.ca))
         async with aiohttp.ClientSession(connector=connector, headers=headers, raise_for_status=True) as session:
-            await asyncio.gather(*(worker(session) for _ in range(32)))
+            await asyncio.gather(*(worker(session) for _ in range(64)))
 
-    asyncio.run(run())
-    return nullcontext()
+    asyncio.run(workers())
 
 
-def rate(start: Start, kind: str, size: int = BACKLOG) -> float:
+class Run(NamedTuple):
+    rate: float
+    approver_ms: float  # of CPU for each request, from the first approval on
+    api_server_ms: float
+
+
+def run(start: Start, kind: str, size: int = BACKLOG) -> Run:
     with rig.fresh_plane() as plane:
         _backlog(plane, kind, size)
-        with rig.Stopwatch(plane.api) as stopwatch, start(plane):
-            found = stopwatch.rate(size)
+        with rig.Stopwatch(plane.api) as stopwatch, start(plane) as approver:
+            wait_for(lambda: stopwatch.approved, "an approval", timeout=120)
+            left = size - len(stopwatch.approved)
+            before = {process: rig.cpu_seconds(process) for process in (approver, plane.api_server)}
+            rate = stopwatch.rate(size)
+            costs = [1000 * (rig.cpu_seconds(process) - seconds) / left for process, seconds in before.items()]
         if set(plane.api.states().values()) != {"Approved"}:
             raise RuntimeError("a CSR changed, but not to Approved")
-    return found
+    return Run(rate, *costs)
 
 
-RATES = {
-    "bootstrap, ours": partial(rate, rig.ours, "bootstrap"),
-    "bootstrap, built-in": partial(rate, rig.built_in, "bootstrap"),
+def _ceiling() -> Run:
+    with rig.fresh_plane() as plane:
+        _backlog(plane, "bootstrap", BACKLOG)
+        with rig.Stopwatch(plane.api) as stopwatch:
+            before = rig.cpu_seconds(plane.api_server)
+            _patch_all(plane)
+            return Run(stopwatch.rate(BACKLOG), nan, 1000 * (rig.cpu_seconds(plane.api_server) - before) / BACKLOG)
+
+
+_RUNS = {
+    "bootstrap, ours": partial(run, rig.ours, "bootstrap"),
+    "bootstrap, built-in": partial(run, rig.built_in, "bootstrap"),
     "bootstrap, built-in at its default limit": partial(
-        rate, partial(rig.built_in, limit_lifted=False), "bootstrap", 200
+        run, partial(rig.built_in, limit_lifted=False), "bootstrap", 200
     ),
-    "renewal, ours": partial(rate, rig.ours, "renewal"),
-    "renewal, built-in": partial(rate, rig.built_in, "renewal"),
-    "serving, ours": partial(rate, rig.ours, "serving"),
-    "ceiling: patches only": partial(rate, _patches_only, "bootstrap"),
+    "renewal, ours": partial(run, rig.ours, "renewal"),
+    "renewal, built-in": partial(run, rig.built_in, "renewal"),
+    "serving, ours": partial(run, rig.ours, "serving"),
+    "ceiling: patches only": _ceiling,
 }
 _RATIOS = (
     (
@@ -90,21 +111,23 @@ _RATIOS = (
 )
 
 
-def measure_rates(rounds: int) -> dict[str, list[float]]:
-    rates: dict[str, list[float]] = {name: [] for name in RATES}
+def throughput(rounds: int, chart_file: Path | None) -> Iterator[Result]:
+    runs: dict[str, list[Run]] = {name: [] for name in _RUNS}
     for number in range(rounds):
-        for name in reversed(RATES) if number % 2 else RATES:  # So that drift favours neither side.
-            rates[name].append(RATES[name]())
-            print(f"round {number + 1}: {name}: {rates[name][-1]:.0f} a second", file=sys.stderr)
-    return rates
-
-
-def throughput(rates: dict[str, list[float]]) -> Iterator[Result]:
+        for name in reversed(_RUNS) if number % 2 else _RUNS:  # So that drift favours neither side.
+            runs[name].append(_RUNS[name]())
+            print(f"round {number + 1}: {name}: {runs[name][-1].rate:.0f} a second", file=sys.stderr)
+    rates = {name: [one.rate for one in found] for name, found in runs.items()}
+    if chart_file:
+        chart_file.write_text(chart.bar_chart(rates))
     for work, one, other, least in _RATIOS:
         ratio = median(rates[one]) / median(rates[other])
         measured = f"{ratio:.2f} times: {spread(rates[one])} against {spread(rates[other])} a second"
         yield Result(work, measured, f"{least} times", ratio >= least)
     yield Result("The API server's ceiling: patches only", f"{spread(rates['ceiling: patches only'])} a second")
+    for name in ("bootstrap, ours", "bootstrap, built-in", "renewal, ours", "renewal, built-in"):
+        _, own, server = map(median, zip(*runs[name], strict=True))
+        yield Result(f"CPU for each request: {name}", f"{own:.2f} ms, and {server:.2f} ms in the API server")
 
 
 def latency(rounds: int) -> Iterator[Result]:
@@ -114,23 +137,11 @@ def latency(rounds: int) -> Iterator[Result]:
 
     pairs = [(one(rig.ours), one(rig.built_in)) for _ in range(rounds)]
     own, theirs = map(list, zip(*pairs, strict=True))
-    ratio = median(own) / median(theirs)
-    measured = f"{ratio:.2f} times: {spread(own, 1)} against {spread(theirs, 1)} ms"
-    yield Result("One request on an idle cluster, created to approved", measured, "at most 1.3 times", ratio <= 1.3)
+    yield rig.at_most(1.3, "One request on an idle cluster, created to approved, against the built-in", own, theirs)
 
 
-def scaling(_: int) -> Iterator[Result]:
-    def cost(size: int) -> tuple[float, float]:
-        """Milliseconds a request: on the clock, and of our CPU from the first approval on."""
-        with rig.fresh_plane() as plane:
-            _backlog(plane, "bootstrap", size)
-            with rig.Stopwatch(plane.api) as stopwatch, rig.ours(plane) as approver:
-                approver.wait_for(lambda: stopwatch.approved, "an approval", 120)
-                before, done = rig.cpu_seconds(approver), len(stopwatch.approved)
-                return 1000 / stopwatch.rate(size), 1000 * (rig.cpu_seconds(approver) - before) / (size - done)
-
-    for what, small, large in zip(("time", "our CPU"), cost(BACKLOG), cost(10 * BACKLOG), strict=True):
-        measured = f"{large / small:.2f} times: {large:.2f} against {small:.2f} ms"
-        yield Result(
-            f"20,000 requests against 2,000: {what} for each", measured, "at most 1.2 times", large / small <= 1.2
-        )
+def scaling(rounds: int) -> Iterator[Result]:
+    pairs = [(run(rig.ours, "bootstrap"), run(rig.ours, "bootstrap", 10 * BACKLOG)) for _ in range(rounds)]
+    for what, cost in (("time", lambda one: 1000 / one.rate), ("our CPU", lambda one: one.approver_ms)):
+        small, large = ([cost(one) for one in runs] for runs in zip(*pairs, strict=True))
+        yield rig.at_most(1.2, f"20,000 requests against 2,000: {what} for each", large, small, digits=2)

@@ -54,7 +54,7 @@ def _bind_address(_: click.Context, __: click.Parameter, text: str | None) -> tu
     callback=_bind_address,
     help="For /metrics, /healthz and /readyz; 0 is off.",
 )
-@option("--workers", type=click.IntRange(1, 1024), default=32, show_default=True, help="CSRs judged at once.")
+@option("--workers", type=click.IntRange(1, 1024), default=64, show_default=True, help="CSRs judged at once.")
 @option("--log-level", type=click.Choice(log.LEVELS, case_sensitive=False), default="info", show_default=True)
 @option("--log-format", type=click.Choice(["text", "json"]), help="Text on a terminal, else JSON.")
 @click.version_option(__version__, message="%(prog)s %(version)s")
