@@ -58,7 +58,7 @@ class Settings(NamedTuple):
 class Cluster:
     def __init__(self, target: Target, settings: Settings, metrics: Metrics, identity: str = "") -> None:
         self.target, self.log = target, Log(target.name)
-        self.lacking: list[permissions.Permission] = []
+        self.lacking: list[permissions.Permission] = []  # set once the log has named them
         self.backlog: set[Pending] = set()  # with `once`, what was pending when the first lists were done
         self._settings, self._metrics = settings, ClusterMetrics(metrics, target.name)
         self._client = client = Client(target.credentials, self._observe)
@@ -175,14 +175,15 @@ class Cluster:
         """Say now, in one message, what would otherwise show one failed request at a time."""
         policy, namespace = self.target.policy, self._lease.resource.namespace if self._lease else None
         needs = permissions.required(policy, self._settings.dry_run, namespace)
-        self.lacking = await permissions.missing(self._client, needs)
-        may_review = permissions.Permission("create", REVIEWS) not in self.lacking
+        lacking = await permissions.missing(self._client, needs)
+        may_review = permissions.Permission("create", REVIEWS) not in lacking
         if may_review and not await permissions.nodes_may_serve(self._client, policy):
             self.troubles.report(SERVING_ROLE, permissions.describe_serving_role(policy), SERVING_ROLE_GRANTED)
-        if self.lacking:
-            self.log.warning(permissions.describe_missing(self.lacking))
-        for permission in self.lacking:
+        if lacking:
+            self.log.warning(permissions.describe_missing(lacking))
+        for permission in lacking:
             self.troubles.told_forbidden(permission.verb, permission.resource)
+        self.lacking = lacking
 
     async def _follow(self, watch: Watch[Any]) -> None:
         await self._checked.wait()

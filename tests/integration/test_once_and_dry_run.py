@@ -28,9 +28,10 @@ def test_once_does_not_report_success_for_a_patch_that_failed(api, proxy):
     assert (result.returncode, result.stdout.split(", ")[-1]) == (1, "1 left pending by errors\n")
 
 
-def test_once_stops_for_a_missing_permission(api, kubeconfig):
+def test_once_stops_for_a_missing_permission(api, proxy):
     rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "approval"])
-    result = approver.run("--once", "--kubeconfig", kubeconfig)
+    proxy.inject(faults.slow(0.3), "create", "subjectaccessreviews")  # It must not stop before it has said why.
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
     assert result.returncode == 2
     assert "missing permission: patch certificatesigningrequests/approval" in result.stderr
 
