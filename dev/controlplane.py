@@ -121,9 +121,9 @@ class ControlPlane:
         path.write_text(yaml.safe_dump(document))
         return path
 
-    def approver_token(self) -> str:
+    def approver_token(self, account: str = "csr-approver") -> str:
         """For a service account with the least that the approver needs. Also lets nodes pass the serving review."""
-        token = rbac.service_account(self.api, "csr-approver", rbac.APPROVER_RULES.values())
+        token = rbac.service_account(self.api, account, rbac.APPROVER_RULES.values())
         rbac.grant_review(self.api, "selfnodeserver", "system:nodes")
         return token
 

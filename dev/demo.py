@@ -77,7 +77,8 @@ def main() -> None:
     step("Starting etcd, kube-apiserver, the signer and csr-approver on loopback")
     with tempfile.TemporaryDirectory(prefix="csr-approver-demo-") as name, ControlPlane(Path(name)) as plane:
         plane.controller_manager("csrsigning")
-        kubeconfig = plane.kubeconfig(plane.folder / "approver.kubeconfig", {"token": plane.approver_token()})
+        token = plane.approver_token("demo-approver")  # The chart's names stay free, for whoever tries it here.
+        kubeconfig = plane.kubeconfig(plane.folder / "approver.kubeconfig", {"token": token})
         with Approver(plane.folder / "approver.log", "--kubeconfig", kubeconfig) as controller:
             show(plane, controller.ready())
             if keep:

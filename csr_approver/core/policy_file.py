@@ -99,6 +99,8 @@ def _path(location: Sequence[int | str]) -> str:
 def _problem(error: ErrorDetails) -> str:
     kind, value = error["type"], error["input"]
     found = "nothing" if value is None else shown(str(value))
+    if found != found.strip():
+        found = f"'{found}', with a space"
     if kind == "extra_forbidden":
         return f"unknown key; {_suggestion(error['loc'])}"
     if kind == "value_error":

@@ -68,6 +68,7 @@ WRONG = {
     "a duplicate key": ("serving:\n  ipRanges: []\n  ipRanges: []", "serving.ipRanges: duplicate key on line 3"),
     "a duplicate key in JSON": ('{"deny": "never", "deny": "stale"}', "deny: duplicate key"),
     "a wrong choice": ("deny: no", "deny: expected 'never', 'stale' or 'rejected', found no"),
+    "a choice with a space": ('deny: "never "', "found 'never ', with a space"),
     "a duration with a unit": ("maxExpirationSeconds: 24h", "expected a whole number of seconds, found 24h"),
     "true for a number": ("maxExpirationSeconds: true", "expected a whole number of seconds"),
     "text for a list": ("serving: {ipRanges: 10.0.0.0/8}", "serving.ipRanges: expected a list"),
