@@ -80,9 +80,9 @@ def run_once(selection: Selection, settings: Settings) -> int:
 
 def _summary(backlog: list[Pending], dry_run: bool) -> tuple[str, bool]:
     """One line, and whether anything is left that should not be."""
-    ours = [entry for entry in backlog if not entry.gone or (entry.told and entry.told[0] is not Verdict.HOLD)]
-    verdicts = Counter(entry.told[0] if entry.told else None for entry in ours)
-    reasons = Counter(entry.reason for entry in ours if entry.told and entry.told[0] is Verdict.HOLD)
+    ours = [entry for entry in backlog if not entry.gone or entry.verdict not in (None, Verdict.HOLD)]
+    verdicts = Counter(entry.verdict for entry in ours)
+    reasons = Counter(entry.reason for entry in ours if entry.verdict is Verdict.HOLD)
     why = f" ({', '.join(f'{number} {reason}' for reason, number in reasons.most_common())})" if reasons else ""
     would = "would be " * dry_run
     parts = [

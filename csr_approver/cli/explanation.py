@@ -37,7 +37,7 @@ def explanation(
         "recognizer": decision.recognizer,
         "state": ",".join(found.states + ["Issued"] * found.issued) or "Pending",
         "conditions": [{key: c.get(key) or "" for key in ("type", "reason", "message")} for c in found.conditions],
-        "policy": {"source": source, "hash": policy.digest},
+        "policy": options.identify_policy(policy, source),
         "request": _request(judgement),
         "recognizers": [{"name": m.recognizer, "enabled": m.enabled, "mismatch": m.mismatch} for m in decision.matches],
         "findings": [finding.to_json() for finding in decision.findings],

@@ -123,6 +123,10 @@ async def deployment(client: Client, target: Target, deployed: bool, namespace: 
     return Deployment(target.policy, target.policy_source, account=None, dry_run=False, lease_namespace=None)
 
 
+def identify_policy(policy: Policy, source: str) -> Json:
+    return {"source": source, "hash": policy.digest}
+
+
 def describe_policy(policy: Json, no_hint: bool) -> str:
     hint = "; pass --deployed for the controller's own" if policy["source"] == DEFAULTS and not no_hint else ""
     return f"{policy['source']} ({policy['hash']}){hint}"

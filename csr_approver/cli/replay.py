@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from csr_approver.cli import output
+from csr_approver.cli import options, output
 from csr_approver.core.decide import decide
 from csr_approver.core.facts import Facts, Unknown
 from csr_approver.core.policy import Policy
@@ -59,13 +59,14 @@ def replay(path: Path, new: tuple[Policy, str] | None, cluster: str | None, name
         raise ConfigError(f"{path} holds no such decision; audit lines are written with --log-format json")
 
     changed = [decision for decision in state.decisions if decision["changed"]]
-    policy = {"source": new[1], "hash": new[0].digest} if new else None
+    policy = options.identify_policy(*new) if new else None
     if as_json:
         output.as_json(
             {"policy": policy, "decisions": state.decisions, "changed": len(changed), "skipped": state.skipped}
         )
     else:
-        _print(state, changed, f"{new[1]} ({new[0].digest})" if new else "the one that each decision was made with")
+        used = options.describe_policy(policy, no_hint=True) if policy else "the one that each decision was made with"
+        _print(state, changed, used)
     return int(bool(changed or state.skipped))
 
 

@@ -107,7 +107,7 @@ def _cluster(name: str, deployment: Deployment | None, judgements: list[Judgemen
     verdicts = Counter(judgement.decision.verdict for judgement in judgements)
     return {
         "cluster": name,
-        "policy": deployment and {"source": deployment.source, "hash": deployment.policy.digest},
+        "policy": deployment and options.identify_policy(deployment.policy, deployment.source),
         "pending": [
             {
                 "name": j.request.name,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tenacity import AsyncRetrying, retry_if_exception_type
 
 from csr_approver.controller import nodes, pending, permissions
+from csr_approver.controller.dispatcher import cancel
 from csr_approver.controller.pending import Pending, PendingCsrs
 from csr_approver.controller.reconcile import SERVING_ROLE, SERVING_ROLE_GRANTED, Reconciler
 from csr_approver.controller.reporter import Reporter
@@ -109,7 +110,7 @@ class Cluster:
         entries = list(self.pending())
         reasons = Counter({Reason.NOT_YET_JUDGED.value: 0})
         reasons.update(entry.reason.value for entry in entries)
-        ours = [entry.request.created for entry in entries if not entry.told or entry.told[0] is Verdict.HOLD]
+        ours = [entry.request.created for entry in entries if entry.verdict in (None, Verdict.HOLD)]
         return State(
             pending=reasons,
             oldest_pending_seconds=max(time.time() - min(ours), 0) if ours else 0,
@@ -139,13 +140,13 @@ class Cluster:
     async def stop(self, drain_seconds: float, event_seconds: float = 1, release: bool = True) -> None:
         """Finish what is in flight, then give up the Lease. Needs no permission, and no API server."""
         self._stopping = True
-        await _cancel(self._intake)
+        await cancel(self._intake)
         await self._reconciler.drain(drain_seconds)
         with suppress(TimeoutError):
             async with asyncio.timeout(event_seconds):
                 while len(self._events):
                     await asyncio.sleep(0.02)
-        await _cancel(self._upkeep)
+        await cancel(self._upkeep)
         for entry in self.pending():
             self._reconciler.forget(entry)
         if self._lease and release:
@@ -248,9 +249,3 @@ class Cluster:
 
 def _start(work: Iterable[Coroutine[Any, Any, None]]) -> list[asyncio.Task[None]]:
     return [asyncio.create_task(coroutine) for coroutine in work]
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

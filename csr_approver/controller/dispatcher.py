@@ -1,11 +1,17 @@
 """Hands queued CSRs to workers, fairly across requesters."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from csr_approver.controller.pending import Pending
 from csr_approver.kube.workqueue import WorkQueue
+
+
+async def cancel(tasks: Collection[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Tasks:
@@ -23,9 +29,7 @@ class Tasks:
         """Cancel those that have not ended after `seconds`."""
         if self._running and seconds:
             await asyncio.wait(self._running, timeout=seconds)
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await cancel(self._running)
 
 
 class Dispatcher:

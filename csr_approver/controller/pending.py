@@ -41,6 +41,10 @@ class Pending:
         self.is_bulky = isinstance(self.request.encoded, str) and len(self.request.encoded) > _BULKY
 
     @property
+    def verdict(self) -> Verdict | None:
+        return self.told[0] if self.told else None
+
+    @property
     def reason(self) -> Reason:
         return self.told[1] if self.told else Reason.NOT_YET_JUDGED
 

@@ -35,7 +35,7 @@ class Reporter:
     def decided_by_another(self, entry: Pending) -> None:
         conditions = entry.outcome.conditions if entry.outcome else ()
         approval = next((condition for condition in conditions if condition["type"] == "Approved"), None)
-        if approval and entry.told and entry.told[0] in (Verdict.HOLD, Verdict.DENY):
+        if approval and entry.verdict in (Verdict.HOLD, Verdict.DENY):
             self._metrics.overridden(entry.reason)
             self._log.warning(
                 f"someone else approved {shown(entry.request.name)}, which we held for {entry.reason} "

@@ -83,7 +83,7 @@ class Lease:
         """Call once no write is in flight. Raises ApiError."""
         self._deadline = -math.inf
         await self._read()
-        if self._record and self.holder == self._identity:
+        if self._record and self.is_ours:
             await self._write(self._record["spec"] | {"holderIdentity": "", "leaseDurationSeconds": 1})
 
     @property

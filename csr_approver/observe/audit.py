@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 from csr_approver.core.decision import Decision, Verdict
 from csr_approver.core.facts import Answer, Answers, Kind, Question, Review, Unknown
@@ -10,12 +9,11 @@ from csr_approver.core.node import Node
 from csr_approver.core.pkcs10 import Unreadable
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request, Requester
+from csr_approver.kube.client import Json
 from csr_approver.observe.log import Log
 from csr_approver.text import shown
 
 FORMAT = 1
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
