@@ -1,7 +1,6 @@
 """200 clusters in one process: many kubeconfigs onto three real API servers."""
 
 import time
-from base64 import b64encode
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -18,9 +17,7 @@ ACCOUNT = "system:serviceaccount:kube-system:csr-approver"
 def _add(plane: ControlPlane, folder: Path, name: str) -> None:
     """With a client certificate of its own, and a namespace of its own for its Lease."""
     plane.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
-    certificate, key = (b64encode(pem).decode() for pem in plane.authority.issue(ACCOUNT))
-    user = {"client-certificate-data": certificate, "client-key-data": key}
-    plane.kubeconfig(folder / f"{name}.kubeconfig", user, namespace=name)
+    plane.kubeconfig(folder / f"{name}.kubeconfig", plane.certificate_user(ACCOUNT), namespace=name)
 
 
 def _round() -> tuple[float, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks import rig
 from benchmarks.rig import Result
+from dev.api import in_parallel
 from dev.objects import node, renewal, serving
 
 FLOOD = 5000
@@ -31,7 +32,7 @@ def flood(_: int) -> Iterator[Result]:
                 return first, delays, (approver.metric("api_requests_total") - before) / (time.monotonic() - began)
 
         quiet, _, _ = restart()
-        rig.file_all(api, [serving("flooder", "honest-2") for _ in range(FLOOD)])
+        in_parallel(api.file, [serving("flooder", "honest-2") for _ in range(FLOOD)])
         flooded, delays, cost = restart()
     added = flooded - quiet
     work = "5,000 held CSRs of one node"

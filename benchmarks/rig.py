@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -13,10 +13,10 @@ from typing import NamedTuple, Self
 
 from urllib3.exceptions import HTTPError
 
-from dev.api import CSRS, Api, in_parallel
+from dev.api import CSRS, Api
 from dev.approver import Approver
 from dev.controlplane import ControlPlane
-from dev.objects import Json, renewal
+from dev.objects import renewal
 from dev.processes import Process, wait_for
 
 
@@ -47,10 +47,6 @@ def built_in(plane: ControlPlane, limit_lifted: bool = True) -> Process:
         "--use-service-account-credentials",
         *["--kube-api-qps=100000", "--kube-api-burst=100000"] * limit_lifted,
     )
-
-
-def file_all(api: Api, csrs: Iterable[Json]) -> None:
-    in_parallel(api.file, csrs)
 
 
 class Stopwatch:

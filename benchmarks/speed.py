@@ -31,7 +31,7 @@ def _backlog(plane: ControlPlane, kind: str, size: int) -> None:
         csrs = [objects.serving(name, *addresses, name=name) for name, addresses in nodes.items()]
     else:
         csrs = [getattr(objects, kind)(name, name) for name in nodes]
-    rig.file_all(plane.api, csrs)
+    in_parallel(plane.api.file, csrs)
 
 
 def _patch_all(plane: ControlPlane) -> None:

@@ -17,6 +17,8 @@ R = TypeVar("R")
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 NODES = "/api/v1/nodes"
 EVENTS = "/api/v1/namespaces/default/events"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+LEASE = f"{LEASES}/csr-approver"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 

@@ -1,7 +1,6 @@
 """etcd, kube-apiserver and the real signer, on loopback."""
 
 import secrets
-import subprocess
 from base64 import b64encode
 from contextlib import ExitStack
 from itertools import count
@@ -13,7 +12,7 @@ import yaml
 from dev import pki, rbac
 from dev.api import Api
 from dev.objects import Json
-from dev.processes import Process, clean_environment, free_port
+from dev.processes import Process, free_port, output_of
 from dev.programs import program
 
 # In the API server's certificate, beside loopback and its Service's names.
@@ -121,6 +120,11 @@ class ControlPlane:
         path.write_text(yaml.safe_dump(document))
         return path
 
+    def certificate_user(self, name: str, *groups: str) -> Json:
+        """For `kubeconfig`: a new client certificate, inline."""
+        certificate, key = (b64encode(pem).decode() for pem in self.authority.issue(name, groups))
+        return {"client-certificate-data": certificate, "client-key-data": key}
+
     def approver_token(self, account: str = "csr-approver") -> str:
         """For a service account with the least that the approver needs. Also lets nodes pass the serving review."""
         token = rbac.service_account(self.api, account, rbac.APPROVER_RULES.values())
@@ -129,11 +133,7 @@ class ControlPlane:
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         own = [f"--kubeconfig={self.admin_kubeconfig}", f"--cache-dir={self.folder / 'kubectl-cache'}"]
-        command = [program("kubectl"), *own, *arguments]
-        result = subprocess.run(command, input=stdin, capture_output=True, text=True, env=clean_environment())
-        if result.returncode:
-            raise RuntimeError(f"kubectl {' '.join(arguments)}: {result.stderr}")
-        return result.stdout
+        return output_of(program("kubectl"), *own, *arguments, input=stdin)
 
     def _start(self, name: str, *flags: str) -> Process:
         log = self.folder / f"{name}.{next(self._numbers)}.log"

@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -16,6 +16,14 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Nothing in it leads to another cluster, or through a proxy."""
     unwanted = ("KUBE", "HELM_", "CSR_APPROVER_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
     return {key: value for key, value in os.environ.items() if not key.upper().startswith(unwanted)} | dict(extra or {})
+
+
+def output_of(*command: str | Path, **options: Any) -> str:
+    """Of a command that must succeed."""
+    result = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), **options)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))}:\n{result.stdout[-3000:]}\n{result.stderr[-3000:]}")
+    return result.stdout
 
 
 def free_port() -> int:

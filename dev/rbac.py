@@ -52,12 +52,21 @@ def grant_review(api: Api, subresource: str, group: str) -> None:
     await_review(api, subresource, group, allowed=True)
 
 
+def revoke_review(api: Api, subresource: str, group: str) -> None:
+    unbind(api, f"review-{subresource}")
+    await_review(api, subresource, group, allowed=False)
+
+
 def await_review(api: Api, subresource: str, group: str, allowed: bool) -> None:
+    what = {"verb": "create", "resource": "certificatesigningrequests", "subresource": subresource}
+    await_access(api, {"user": "anyone", "groups": [group]}, what, allowed)
+
+
+def await_access(api: Api, who: Json, what: Json, allowed: bool) -> None:
     """The authorizer learns of a change a moment after it is stored."""
-    what = {"group": CERTIFICATES, "resource": "certificatesigningrequests", "subresource": subresource}
-    review = {"spec": {"user": "anyone", "groups": [group], "resourceAttributes": what | {"verb": "create"}}}
+    review = {"spec": who | {"resourceAttributes": {"group": CERTIFICATES} | what}}
     path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    wait_for(lambda: api.call("POST", path, review)["status"]["allowed"] is allowed, f"the review of {subresource}")
+    wait_for(lambda: api.call("POST", path, review)["status"]["allowed"] is allowed, f"the review of {what}")
 
 
 def bind_as_kubeadm(api: Api) -> None:

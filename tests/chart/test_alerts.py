@@ -2,11 +2,11 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import yaml
 
+from dev.processes import output_of
 from dev.programs import ROOT, program
 from tests.support.helm import CHART, render
 
@@ -16,9 +16,7 @@ ALERTS = [rule["alert"] for rule in RULES]
 
 
 def promtool(*arguments):
-    result = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    return output_of(program("promtool"), *arguments)
 
 
 def test_each_alert_fires_when_it_should_and_only_then():

@@ -6,21 +6,14 @@ Python 3.13.
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from dev.processes import clean_environment
+from dev.processes import output_of
 from dev.programs import ROOT, program
 
 TRUSTED = Path("/etc/ssl/certs/ca-certificates.crt")
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), **options)
-    assert result.returncode == 0, f"{command}:\n{result.stdout[-3000:]}\n{result.stderr[-3000:]}"
-    return result.stdout.strip()
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +22,7 @@ def buildah(tmp_path_factory):
     assert os.geteuid() == 0, "the image's tests need root, for debootstrap and chroot"
     store = tmp_path_factory.mktemp("buildah")
     own = ["--storage-driver=vfs", f"--root={store}/root", f"--runroot={store}/run"]
-    yield lambda *arguments, **options: run(program("buildah"), *own, *arguments, **options)
+    yield lambda *arguments, **options: output_of(program("buildah"), *own, *arguments, **options).strip()
     shutil.rmtree(store)
 
 
@@ -39,7 +32,7 @@ def base(buildah, tmp_path_factory):
         return named
     container = buildah("from", "scratch")
     root = Path(buildah("mount", container))
-    run(program("debootstrap"), "--variant=minbase", "--include=python3-venv,ca-certificates", "trixie", root)
+    output_of(program("debootstrap"), "--variant=minbase", "--include=python3-venv,ca-certificates", "trixie", root)
     shutil.rmtree(root / "var/cache/apt")
     buildah("commit", "--rm", container, "localhost/stand-in")
     return "localhost/stand-in"

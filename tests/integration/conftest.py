@@ -6,15 +6,10 @@ from itertools import count
 import pytest
 import yaml
 
-from dev import rbac
-from dev.api import CSRS, EVENTS, NODES, RBAC
 from dev.approver import Approver
 from dev.controlplane import ControlPlane
+from tests.support.planes import emptied_afterwards
 from tests.support.proxy import Proxy
-
-
-def _bindings(api):
-    return {binding["metadata"]["name"] for binding in api.items(f"{RBAC}/clusterrolebindings")}
 
 
 @pytest.fixture(scope="session")
@@ -26,13 +21,8 @@ def shared_plane(tmp_path_factory):
 @pytest.fixture
 def plane(shared_plane):
     """With kubeadm's bindings, and no signer or approver."""
-    api, before = shared_plane.api, _bindings(shared_plane.api)
-    yield shared_plane
-    for path in (CSRS, NODES, EVENTS, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"):
-        api.call("DELETE", path)
-    for name in _bindings(api) - before:
-        rbac.unbind(api, name)
-    rbac.bind_as_kubeadm(api)
+    with emptied_afterwards(shared_plane):
+        yield shared_plane
 
 
 @pytest.fixture

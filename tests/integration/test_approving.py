@@ -167,8 +167,7 @@ def test_identical_reviews_in_flight_share_one_call_and_no_answer_is_kept(api, p
 
 def test_a_refused_review_is_asked_again_once_for_an_identity_until_the_role_is_granted(api, proxy, start):
     api.put_node(node("n1", "n1"))
-    rbac.unbind(api, "review-selfnodeserver")
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(api, "selfnodeserver", "system:nodes")
     names = [api.file(serving("n1", "n1")) for _ in range(20)]
     approver = start(kubeconfig=proxy.kubeconfig)
     wait_for(lambda: len(reviews_of(proxy, "system:node:n1")) >= 4, "three retries")
@@ -194,8 +193,7 @@ def test_a_hold_is_judged_again_when_its_node_changes_and_the_approval_has_a_new
 def test_a_role_revoked_during_a_hold_stops_the_approval(api, start):
     approver, name = start(), api.file(serving("n1", "n1"))
     approver.await_decision(name, "hold", "NodeNotFound")
-    rbac.unbind(api, "review-selfnodeserver")
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(api, "selfnodeserver", "system:nodes")
     api.put_node(node("n1", "n1"))
     approver.await_decision(name, "hold", "NotAuthorized")
     assert api.state(name) == "Pending"

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from base64 import b64encode
 from contextlib import suppress
 from itertools import count
 from uuid import uuid4
@@ -13,8 +12,6 @@ from dev import approver, objects, rbac
 from dev.api import CSRS, RBAC, Api, RefusedError
 from dev.processes import wait_for
 from tests.support.helm import CHART, EXAMPLES, HelmError, as_pod, helm, render
-
-REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class Release:
@@ -40,10 +37,8 @@ class Release:
         return self._launch(*arguments, **options).ready()
 
     def await_right(self, verb, resource, allowed=True, **attributes):
-        """The authorizer learns of a change a moment after it is stored."""
-        what = {"verb": verb, "group": rbac.CERTIFICATES, "resource": resource, **attributes}
-        review = {"spec": {"user": f"system:serviceaccount:{self.name}:{self.name}", "resourceAttributes": what}}
-        wait_for(lambda: self.plane.api.call("POST", REVIEWS, review)["status"]["allowed"] is allowed, "RBAC")
+        who = {"user": f"system:serviceaccount:{self.name}:{self.name}"}
+        rbac.await_access(self.plane.api, who, {"verb": verb, "resource": resource, **attributes}, allowed)
 
     def remains(self):
         kinds = "deploy,svc,cm,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding"
@@ -163,8 +158,7 @@ def test_a_fleet_serves_its_secrets_with_the_rights_of_the_rbac_only_rendering(r
     """One API server is both the hosting and the hosted cluster."""
     only = {"rbac": {"only": True, "subjects": [{"kind": "User", "name": "fleet-approver"}]}}
     hosted = render(only, release=f"{release.name}-hosted").text
-    certificate, key = plane.authority.issue("fleet-approver")
-    user = {"client-certificate-data": b64encode(certificate).decode(), "client-key-data": b64encode(key).decode()}
+    user = plane.certificate_user("fleet-approver")
     secrets = {
         "blue-kubeconfig": {"value": plane.kubeconfig(tmp_path / "blue", user).read_text()},
         "hosted-clusters": {"blue.policy.yaml": "bootstrap: {nodeNames: [worker-.*]}"},

@@ -59,10 +59,7 @@ def test_a_client_certificate(plane, api, tmp_path, form):
     status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
     (tmp_path / "status.json").write_text(json.dumps(status))
     user = {
-        "inline": {
-            "client-certificate-data": b64encode(certificate).decode(),
-            "client-key-data": b64encode(key).decode(),
-        },
+        "inline": plane.certificate_user(ACCOUNT),
         "in files beside the kubeconfig": {"client-certificate": "c.crt", "client-key": "c.key"},
         "from a plugin": EXEC,
     }[form]
@@ -73,8 +70,7 @@ def test_a_client_certificate(plane, api, tmp_path, form):
 
 
 def test_the_user_to_act_as_is_honoured(plane, api, tmp_path):
-    certificate, key = plane.authority.issue("root", groups=["system:masters"])
-    user = {"client-certificate-data": b64encode(certificate).decode(), "client-key-data": b64encode(key).decode()}
+    user = plane.certificate_user("root", "system:masters")
     result = approver.run("status", "--kubeconfig", plane.kubeconfig(tmp_path / "k", user | {"as": "nobody"}))
     assert 'User "nobody" cannot list' in result.stderr
 

@@ -48,8 +48,7 @@ def test_status_lists_what_is_pending_and_names_its_policy(command, policy_file)
 
 def test_status_reports_what_is_wrong_with_the_set_up(api, kubeconfig):
     rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "signers"])
-    rbac.unbind(api, "review-selfnodeserver")
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(api, "selfnodeserver", "system:nodes")
     api.add_condition(api.file(renewal("n1", "unsigned")), "Approved", lastUpdateTime="2020-01-01T00:00:00Z")
     api.add_condition(api.file(renewal("n1", "just-approved")), "Approved")
     result = approver.run("status", "-o", "json", "--kubeconfig", kubeconfig)

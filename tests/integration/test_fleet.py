@@ -8,13 +8,12 @@ import pytest
 import yaml
 
 from dev import approver, rbac
-from dev.api import CSRS, NODES, in_parallel
+from dev.api import LEASE, in_parallel
 from dev.controlplane import ControlPlane
 from dev.objects import node, renewal, serving
 from dev.processes import free_port, wait_for
 from tests.support import proxy as faults
-
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/csr-approver"
+from tests.support.planes import emptied_afterwards
 
 
 class MountedSecret:
@@ -63,9 +62,8 @@ def second_plane(tmp_path_factory):
 
 @pytest.fixture
 def other(second_plane):
-    yield second_plane.api
-    for path in (CSRS, NODES, LEASE.rpartition("/")[0]):
-        second_plane.api.call("DELETE", path)
+    with emptied_afterwards(second_plane):
+        yield second_plane.api
 
 
 @pytest.fixture
@@ -85,8 +83,7 @@ def with_user(kubeconfig, user, **cluster):
 
 
 def test_reviews_facts_and_policies_never_cross(api, other, a, b, folder, launch):
-    rbac.unbind(other, "review-selfnodeserver")
-    rbac.await_review(other, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(other, "selfnodeserver", "system:nodes")
     for cluster in (api, other):
         cluster.put_node(node("n1", "192.0.2.7"))
         cluster.file(serving("n1", "192.0.2.7", name="same"))

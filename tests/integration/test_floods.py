@@ -37,8 +37,7 @@ def test_a_node_that_flaps_under_its_own_flood_costs_no_review(api, proxy, start
 
 
 def test_many_refused_identities_and_their_events_cost_at_most_10_requests_a_second(api, proxy, start):
-    rbac.unbind(api, "review-selfnodeserver")
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(api, "selfnodeserver", "system:nodes")
     in_parallel(api.file, [serving(f"n{number}", "name") for number in range(150)])
     approver = start("--leader-elect", kubeconfig=proxy.kubeconfig)
     wait_for(lambda: approver.metric("pending", reason="NotAuthorized") == 150, "the verdicts")

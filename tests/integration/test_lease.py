@@ -8,11 +8,9 @@ import pytest
 from csr_approver.kube import lease as module
 from csr_approver.kube.client import ApiError
 from csr_approver.kube.lease import Lease, new_identity
+from dev.api import LEASE, LEASES
 from tests.support import proxy as faults
 from tests.support.clients import connected
-
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-PATH = f"{LEASES}/csr-approver"
 
 
 class Candidate:
@@ -44,7 +42,7 @@ def candidates(proxy):
 def test_the_first_to_ask_leads_for_15_seconds_and_renews_with_one_request(api, proxy, candidates):
     a, b = candidates
     assert (a.step(), b.step()) == (True, False)
-    spec = api.call("GET", PATH)["spec"]
+    spec = api.call("GET", LEASE)["spec"]
     assert (spec["holderIdentity"], spec["leaseDurationSeconds"], spec["leaseTransitions"]) == ("a", 15, 0)
     proxy.seen.clear()
     assert a.step(after=2)
@@ -64,7 +62,7 @@ def test_expiry_counts_from_when_the_observer_last_saw_a_change(api, candidates)
     assert not b.step(after=1)
     assert not b.step(after=14.9)
     assert b.step(after=0.2)
-    assert api.call("GET", PATH)["spec"]["leaseTransitions"] == 1
+    assert api.call("GET", LEASE)["spec"]["leaseTransitions"] == 1
 
 
 @pytest.mark.parametrize("written", ["1999-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z"])
@@ -107,30 +105,30 @@ def test_of_two_that_see_it_free_only_one_takes_it(api, proxy, candidates):
     a.release()
 
     async def beaten_to_it(exchange):
-        api.call("PATCH", PATH, {"spec": {"holderIdentity": "quicker", "leaseDurationSeconds": 15}})
+        api.call("PATCH", LEASE, {"spec": {"holderIdentity": "quicker", "leaseDurationSeconds": 15}})
         return await exchange.forward()
 
     proxy.inject(beaten_to_it, "update", times=1)
     assert not b.step()
-    assert api.call("GET", PATH)["spec"]["holderIdentity"] == "quicker"
+    assert api.call("GET", LEASE)["spec"]["holderIdentity"] == "quicker"
 
 
 def test_a_leader_that_finds_another_name_stops_at_once(api, candidates):
     a, _ = candidates
     a.step()
-    api.call("PATCH", PATH, {"spec": {"holderIdentity": "other"}})
+    api.call("PATCH", LEASE, {"spec": {"holderIdentity": "other"}})
     assert not a.step(after=1)
 
 
 def test_a_leader_survives_an_edit_or_the_deletion_of_the_lease(api, candidates):
     a, _ = candidates
     a.step()
-    api.call("PATCH", PATH, {"metadata": {"labels": {"edited": "yes"}}})
+    api.call("PATCH", LEASE, {"metadata": {"labels": {"edited": "yes"}}})
     assert a.step(after=2)
-    assert api.call("GET", PATH)["metadata"]["labels"] == {"edited": "yes"}
-    api.call("DELETE", PATH)
+    assert api.call("GET", LEASE)["metadata"]["labels"] == {"edited": "yes"}
+    api.call("DELETE", LEASE)
     assert a.step(after=2)
-    assert api.call("GET", PATH)["spec"]["holderIdentity"] == "a"
+    assert api.call("GET", LEASE)["spec"]["holderIdentity"] == "a"
 
 
 def test_a_release_frees_it_at_once(candidates):
@@ -144,7 +142,7 @@ def test_a_release_frees_it_at_once(candidates):
 def test_a_release_writes_only_if_a_fresh_read_names_us(api, proxy, candidates):
     a, _ = candidates
     a.step()
-    api.call("PATCH", PATH, {"spec": {"holderIdentity": "other"}})
+    api.call("PATCH", LEASE, {"spec": {"holderIdentity": "other"}})
     proxy.seen.clear()
     a.release()
     assert [seen.verb for seen in proxy.seen] == ["get"]

@@ -67,8 +67,7 @@ def test_a_missing_permission_is_named_once_and_granting_it_is_enough(api, kubec
 
 
 def test_nodes_that_lack_the_serving_role_get_commands_that_work(plane, api, start):
-    rbac.unbind(api, "review-selfnodeserver")
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.revoke_review(api, "selfnodeserver", "system:nodes")
     api.put_node(node("n1", "n1"))
     controller, name = start(), api.file(serving("n1", "n1"))
     controller.await_decision(name, "hold", "NotAuthorized")

@@ -3,7 +3,7 @@
 import pytest
 
 from dev import rbac
-from dev.api import NODES, RefusedError
+from dev.api import LEASE, NODES, RefusedError
 from dev.controlplane import API_IP, API_NAME
 from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving
 from dev.processes import wait_for
@@ -168,13 +168,12 @@ def test_asking_about_the_resource_itself_needs_no_role(api, start):
 
 
 def test_an_answer_from_dns_does_not_outlive_a_spell_as_standby(api, start):
-    lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/csr-approver"
     api.put_node(node("n1", "n1.test", "192.0.2.7"))
     with DnsServer({"n1.test": SILENT}) as dns:
         approver = start("--leader-elect", policy={"serving": {"resolveDNS": True, "nameservers": [dns.address]}})
         name = api.file(serving("n1", "n1.test", "192.0.2.7"))
         wait_for(lambda: dns.asked, "the lookup")
-        api.call("PATCH", lease, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 16}})
+        api.call("PATCH", LEASE, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 16}})
         approver.await_message("standing by")
         dns.records["n1.test"] = ["192.0.2.7"]
         wait_for(lambda: approver.metric("queue_depth"), "the lookup to end")

@@ -8,12 +8,10 @@ from itertools import pairwise
 import pytest
 
 from dev import rbac
-from dev.api import in_parallel
+from dev.api import LEASE, in_parallel
 from dev.objects import renewal
 from dev.processes import wait_for
 from tests.support import proxy as faults
-
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/csr-approver"
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Moves the run into the sandbox, and gives each test a cluster of its own in which ours is the only approver."""
 
 import secrets
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -10,10 +9,10 @@ from dev import rbac
 from dev.approver import Approver
 from dev.controlplane import ControlPlane
 from dev.objects import BOOTSTRAP_GROUP, BOOTSTRAP_USER
-from dev.processes import clean_environment
-from dev.programs import ROOT, MissingProgramError, program
+from dev.programs import MissingProgramError
 from tests.kubelet import sandbox
 from tests.kubelet.node import Node
+from tests.support.helm import render
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,9 +57,7 @@ def plane(folder, lifetime):
 @pytest.fixture
 def chart_token(plane):
     """Of the chart's service account. Nothing here makes pods of its Deployment."""
-    command = [program("helm"), "template", "csr-approver", ROOT / "charts/csr-approver", "--namespace=kube-system"]
-    manifests = subprocess.check_output(command, text=True, env=clean_environment())
-    plane.kubectl("create", "--filename=-", stdin=manifests)
+    plane.kubectl("create", "--filename=-", stdin=render().text)
     rbac.await_review(plane.api, "selfnodeserver", "system:nodes", allowed=True)
     return rbac.token_of(plane.api, "csr-approver")
 
