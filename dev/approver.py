@@ -64,6 +64,8 @@ class Approver(Process):
 
     def messages(self, containing: str = "") -> list[str]:
         """Of the lines that are no audit lines."""
+        if containing.isdigit():
+            raise ValueError(f"{containing} may be part of a random port or name; look for the words around it too")
         return [line["msg"] for line in self.lines() if "audit" not in line and containing in line["msg"]]
 
     def decisions(self, name: str | None = None) -> list[Json]:

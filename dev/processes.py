@@ -11,6 +11,8 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
+PORTS = range(15000, 32000)
+
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Nothing in it leads to another cluster, or through a proxy."""
@@ -27,14 +29,20 @@ def output_of(*command: str | Path, **options: Any) -> str:
 
 
 def free_port() -> int:
-    """Below the range of outgoing connections, so that it is still free when a killed server comes back."""
+    """Ours until this process ends, also before its server starts and while that is down.
+
+    It is below the range of outgoing connections, and a name in Linux's abstract socket namespace keeps other test
+    workers from drawing it.
+    """
     while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe:
+        port = random.SystemRandom().randrange(PORTS.start, PORTS.stop)
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as claim:
             try:
                 probe.bind(("127.0.0.1", port))
+                claim.bind(f"\0csr-approver-port-{port}")
             except OSError:
                 continue
+            claim.detach()
         return port
 
 

@@ -113,7 +113,7 @@ def test_the_folder_is_followed(api, other, a, b, folder, launch):
     assert other.call("GET", LEASE)["spec"]["holderIdentity"] == holder
 
     folder.update(b=with_user(b, {"token": "expired"}))
-    assert "refuses our credentials" in controller.await_message("401")
+    controller.await_message("refuses our credentials (401)")
     name = other.file(renewal("n1"))
     folder.update(b=b)
     controller.await_decision(name, "approve")

@@ -3,7 +3,7 @@
 import time
 
 from dev import rbac
-from dev.api import in_parallel
+from dev.api import CSRS, in_parallel
 from dev.objects import node, renewal, serving
 from dev.processes import wait_for
 
@@ -11,8 +11,8 @@ from dev.processes import wait_for
 def test_after_a_restart_a_flood_goes_behind_another_node_and_its_newest_goes_first(api, start):
     api.put_node(node("honest", "honest"))
     honest = api.file(serving("honest", "honest"))
-    flood = in_parallel(api.file, [serving("flooder", "flooder") for _ in range(300)])
-    last_second = api.csr(flood[-1])["metadata"]["creationTimestamp"]
+    in_parallel(api.file, [serving("flooder", "flooder") for _ in range(300)])
+    last_second = max(csr["metadata"]["creationTimestamp"] for csr in api.items(CSRS))
     wait_for(
         lambda: api.csr(api.file(renewal("clock")))["metadata"]["creationTimestamp"] > last_second,
         "a second",

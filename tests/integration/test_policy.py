@@ -29,7 +29,7 @@ def test_a_node_can_claim_any_address_but_not_the_control_plane_label(api, start
     names = {address: api.file(serving("n1", address)) for address in claims}
     for address, reason in claims.items():
         approver.await_decision(names[address], "hold", reason)
-    with pytest.raises(RefusedError, match="403"):
+    with pytest.raises(RefusedError, match=r"^403 "):
         api.call("PATCH", f"{NODES}/n1", {"metadata": {"labels": CONTROL_PLANE}}, AS_N1)
     assert set(api.states().values()) == {"Pending"}
     api.call("PATCH", f"{NODES}/n1", {"metadata": {"labels": CONTROL_PLANE}})
