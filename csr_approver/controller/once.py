@@ -37,7 +37,7 @@ async def judge_backlog(runner: Runner, on_progress: Callable[[int, int], None])
         await _first_lists(runner)
         runner.store.admits_new = False
         backlog = left = list(runner.store)
-        dropped, progressed = runner.store.dropped.total(), loop_time()
+        dropped, progressed = runner.store.dropped, loop_time()
         runner.start_reconciling()
         while left and loop_time() - progressed < PATIENCE:
             await _pause(runner)

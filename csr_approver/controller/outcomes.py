@@ -7,7 +7,6 @@ were finished before are neither parsed nor remembered, and a list after a lost 
 from collections import OrderedDict, deque
 from collections.abc import Callable
 
-from csr_approver.controller.store import Store
 from csr_approver.core.certificate import parse_certificate
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
@@ -15,7 +14,6 @@ from csr_approver.documents import MIB
 from csr_approver.kube.client import Json
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.lease import DURATION
-from csr_approver.kube.watch import Handlers
 from csr_approver.observe import audit
 from csr_approver.observe.log import Log
 from csr_approver.text import timestamp
@@ -38,17 +36,6 @@ class OutcomeLog:
         self._logged: OrderedDict[tuple[str, str], str] = OrderedDict()  # since then: the time, by UID and subresource
         self._standby: deque[tuple[float, audit.Line, int]] = deque()  # when each was seen, and its size
         self._standby_bytes = 0
-
-    def handlers(self, store: Store, signer: str) -> Handlers:
-        """The store's, which then also show us each CSR."""
-
-        def put(item: Json) -> None:
-            uid = item["metadata"]["uid"]
-            was_pending, was_unissued = store.is_pending(uid), uid in store.unissued
-            store.put(item)
-            self.see(item, was_pending, was_unissued)
-
-        return store.handlers(signer)._replace(put=put)
 
     def see(self, item: Json, was_pending: bool = False, was_unissued: bool = False) -> None:
         status = item.get("status") or {}

@@ -19,7 +19,7 @@ from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
+from csr_approver.core.request import Request
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.dns import Dns
 from csr_approver.facts.machines import WatchedMachines
@@ -27,10 +27,10 @@ from csr_approver.facts.nodes import FreshNodes, WatchedNodes
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Sources
 from csr_approver.kube.budget import Budget
-from csr_approver.kube.client import ApiError, Call, Client
+from csr_approver.kube.client import ApiError, Call, Client, Json
 from csr_approver.kube.lease import DURATION, RETRY_EVERY, Lease, NoElection
-from csr_approver.kube.resources import CSRS, signer_selector
-from csr_approver.kube.watch import Observer, Watch
+from csr_approver.kube.resources import CSRS
+from csr_approver.kube.watch import Handlers, Observer, Watch
 from csr_approver.observe import audit
 from csr_approver.observe.events import Events
 from csr_approver.observe.log import Log
@@ -71,10 +71,9 @@ class Runner:
         self.store = Store(client, self._add, self._removed)
         self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading)
         observer = Observer(self._watch_restarted, self._watch_failed, self._watch_proved)
-        self._csr_watches = {
-            signer: Watch(client, CSRS, signer_selector(signer), self._outcomes.handlers(self.store, signer), observer)
-            for signer in (CLIENT_SIGNER, SERVING_SIGNER)
-        }
+        # A field selector cannot name two signers, and a watch for each would cost every cluster another connection.
+        handlers = Handlers(lambda item: item["metadata"]["uid"], self._put, self.store.remove, self.store.begin_list)
+        self._csr_watch = Watch(client, CSRS, {}, handlers, observer)
         self._nodes, self._api_server = WatchedNodes(client, self._scheduler.wake, observer), ApiServer(client)
         reviews = Reviews(client, self._scheduler.wake, self._reviewed)
         self._machines = WatchedMachines(target.machines, self._scheduler.wake)
@@ -99,7 +98,7 @@ class Runner:
 
     def state(self) -> State:
         reasons = Counter(entry.reason.value for entry in self.store)
-        reasons[Reason.NOT_YET_JUDGED.value] += self.store.dropped.total()
+        reasons[Reason.NOT_YET_JUDGED.value] += self.store.dropped
         ours = (entry.key.created for entry in self.store if entry.verdict in (None, Verdict.HOLD))
         now = self._client.clock.now()
         return State(
@@ -119,7 +118,7 @@ class Runner:
     def start_reconciling(self) -> None:
         self.tasks.start("scheduler", partial(self._scheduler.run, self._settings.workers))
         self.tasks.start("events", self._events.run)
-        self.tasks.start("resync", partial(resync, self.store, self._add, self._csr_watches))
+        self.tasks.start("resync", partial(resync, self.store, self._add, self._csr_watch))
         self.tasks.start("certificates", partial(self._api_server.run, self._scheduler.wake))
 
     def update(self, target: Target) -> None:
@@ -152,22 +151,20 @@ class Runner:
     # The policy, and the watches that it needs
 
     def _needed_watches(self) -> list[Watch]:
-        policy = self._reconciler.policy
-        watches = [self._csr_watches[signer] for signer in policy.signers]
-        return [*watches, self._nodes.watch] if policy.watches_nodes else watches
+        return [self._csr_watch, self._nodes.watch] if self._reconciler.policy.watches_nodes else [self._csr_watch]
 
     async def _follow_policy(self) -> None:
         while True:
             async with self._writer.paused():  # So that no verdict of the old policy is written after this.
                 self._policy_changed.clear()
                 before, policy = self._needed_watches(), self.target.policy
+                if policy.signers != self._reconciler.policy.signers:
+                    self._change_signers(policy.signers)
                 self._reconciler.policy = policy
                 audit.log_policy(self.log, policy, self.target.policy_source)
                 await self._machines.follow(policy)
             self._add_all()
             await self.tasks.stop("setup", *set(before).difference(self._needed_watches()))
-            for signer in self._csr_watches.keys() - policy.signers:
-                self.store.remove_signer(signer)
             self.tasks.start("setup", partial(self.setup.run, policy))
             await self.setup.has_tried.wait()  # It names all that is missing at once, before requests fail one by one.
             for watch in self._needed_watches():
@@ -176,6 +173,11 @@ class Runner:
                 on_change = partial(self._lead, self._lease)
                 self.tasks.start("lease", partial(self._lease.run, on_change, self._settings.renew_every))
             await self._policy_changed.wait()
+
+    def _change_signers(self, signers: tuple[str, ...]) -> None:
+        for entry in [entry for entry in self.store if entry.key.signer not in signers]:
+            self.store.remove(entry.key.uid)
+        self._csr_watch.relist()
 
     def _watch_restarted(self, watch: Watch) -> None:
         self._metrics.watch_restart(watch.resource.plural)
@@ -189,7 +191,16 @@ class Runner:
         if self.synced:
             self.warnings.synced()
 
-    # Between the store and the scheduler
+    # From the watch to the store, and on to the scheduler
+
+    def _put(self, item: Json) -> None:
+        uid = item["metadata"]["uid"]
+        if item["spec"]["signerName"] not in self._reconciler.policy.signers:
+            self.store.remove(uid)
+            return
+        was_pending, was_unissued = self.store.is_pending(uid), uid in self.store.unissued
+        self.store.put(item)
+        self._outcomes.see(item, was_pending, was_unissued)
 
     def _add(self, key: Key) -> None:
         if self._is_leading:

@@ -8,7 +8,6 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from sys import intern
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ from csr_approver.kube.client import Client, Json, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.listing import list_by_name
 from csr_approver.kube.resources import CSRS
-from csr_approver.kube.watch import Handlers
 
 MAX_ENTRY_BYTES = 64 * MIB
 MAX_BODY_BYTES = 24 * MIB
@@ -92,13 +90,13 @@ class Store:
     ) -> None:
         """`on_remove` also gets the CSR, if it left because it was decided."""
         self.admits_new = True
-        self.unissued: dict[str, str] = {}  # the UID and signer of each that is approved, and has no certificate
-        self.dropped: Counter[str] = Counter()  # by signer: pending at its last list or since, but with no entry
+        self.unissued: set[str] = set()  # the UID of each that is approved, and has no certificate
+        self.dropped = 0  # how many were pending at the last list or since, but have no entry
         self._client, self._on_change, self._on_remove = client, on_change, on_remove
         self._entries: dict[str, Entry] = {}  # by UID
         self._entry_bytes = 0
         self._bodies: BoundedCache[Key, Request] = BoundedCache(MAX_BODY_BYTES)
-        self._not_yet_listed: dict[str, set[str]] = {}  # by signer; its watch empties the set during a list
+        self._not_yet_listed: set[str] = set()  # The watch empties it during a list.
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.values())
@@ -106,7 +104,7 @@ class Store:
     @property
     def set_aside(self) -> int:
         """How many pending CSRs are not in memory, in whole or in part."""
-        return len(self._entries) - len(self._bodies) + self.dropped.total()
+        return len(self._entries) - len(self._bodies) + self.dropped
 
     @property
     def has_room(self) -> bool:
@@ -137,12 +135,9 @@ class Store:
         # A copy, so that the cache does not keep the parsed x509 request, which can be several times larger.
         return (body := self._bodies.get(key)) and replace(body)
 
-    def handlers(self, signer: str) -> Handlers:
-        return Handlers(lambda item: item["metadata"]["uid"], self.put, self.remove, partial(self._begin_list, signer))
-
     def put(self, item: Json) -> None:
         uid, entry = item["metadata"]["uid"], self._entries.get(item["metadata"]["uid"])
-        self.unissued.pop(uid, None)
+        self.unissued.discard(uid)
         if entry is None and (item.get("status") or {}).get("certificate"):
             return  # Most CSRs in a list are finished, and need not be read.
         if entry and entry.version == item["metadata"]["resourceVersion"]:
@@ -151,7 +146,7 @@ class Store:
         if request.states:
             self.remove(uid, request)
             if request.awaits_signer and len(self.unissued) < _MAX_UNISSUED:
-                self.unissued[uid] = intern(request.signer)
+                self.unissued.add(uid)
         elif entry or self.admits_new:
             entry = entry or self._add(request)
             entry.version = request.resource_version
@@ -161,28 +156,21 @@ class Store:
                 self._drop_some()
 
     def remove(self, uid: str, decided: Request | None = None) -> None:
-        self.unissued.pop(uid, None)
+        self.unissued.discard(uid)
         if entry := self._entries.pop(uid, None):
             self._entry_bytes -= _entry_size(entry.key)
             self._bodies.pop(entry.key)
             self._on_remove(entry, decided)
 
-    def remove_signer(self, signer: str) -> None:
-        missing = self._begin_list(signer)
-        while missing:
-            self.remove(missing.pop())
+    def begin_list(self) -> set[str]:
+        self.dropped, self._not_yet_listed = 0, self._entries.keys() | self.unissued
+        return self._not_yet_listed
 
     def _add(self, request: Request) -> Entry:
         signer, requester = intern(request.signer), intern(request.requester.username)
         key = Key(request.name, request.uid, signer, requester, request.created, loop_time(), body_size(request))
         self._entry_bytes += _entry_size(key)
         return self._entries.setdefault(key.uid, Entry(key, ""))
-
-    def _begin_list(self, signer: str) -> set[str]:
-        del self.dropped[signer]
-        uids = self._not_yet_listed[signer] = {entry.key.uid for entry in self if entry.key.signer == signer}
-        uids.update(uid for uid, its_signer in self.unissued.items() if its_signer == signer)
-        return uids
 
     def _drop_some(self) -> None:
         """Frees a tenth, from the requesters that have the most.
@@ -201,5 +189,5 @@ class Store:
         while self._entry_bytes > 0.9 * MAX_ENTRY_BYTES:
             key = entries.pop().key
             self.remove(key.uid)
-            if key.uid not in self._not_yet_listed.get(key.signer, ()):
-                self.dropped[key.signer] += 1
+            if key.uid not in self._not_yet_listed:
+                self.dropped += 1

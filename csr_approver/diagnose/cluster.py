@@ -1,7 +1,7 @@
 """One look at a live cluster, for the commands. It asks reviews, and writes nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from csr_approver.core.decision import Evaluation
@@ -21,7 +21,7 @@ from csr_approver.facts.source import Sources
 from csr_approver.kube.client import ApiError, Call, Client, Json, well_formed
 from csr_approver.kube.credentials import Credentials
 from csr_approver.kube.listing import list_objects
-from csr_approver.kube.resources import CSRS, RBAC_FIX, signer_selector
+from csr_approver.kube.resources import CSRS, RBAC_FIX
 from csr_approver.text import shown
 
 OVERDUE_SECONDS = 30  # An approver or a signer that runs takes well under a second.
@@ -61,15 +61,23 @@ def no_node_error(client: Client) -> ConfigError:
     return ConfigError(f"the cluster at {client.server} has no Node; run this once one has joined")
 
 
+async def list_kubelet_csrs(client: Client, on_csr: Callable[[Json], None]) -> None:
+    """Those of the two kubelet signers. `on_csr` may get one twice."""
+
+    def on_any(item: Json) -> None:
+        if item["spec"]["signerName"] in (CLIENT_SIGNER, SERVING_SIGNER):
+            on_csr(item)
+
+    await list_objects(client, CSRS, {}, on_any)
+
+
 async def kubelet_requests(client: Client) -> list[Request]:
-    """The CSRs of the two kubelet signers."""
     requests: dict[str, Request] = {}
 
     def keep(item: Json) -> None:
         requests[item["metadata"]["uid"]] = Request.from_json(item)
 
-    for signer in (CLIENT_SIGNER, SERVING_SIGNER):
-        await list_objects(client, CSRS, signer_selector(signer), keep)
+    await list_kubelet_csrs(client, keep)
     return list(requests.values())
 
 

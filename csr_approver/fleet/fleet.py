@@ -14,7 +14,7 @@ from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import Metrics, State
 from csr_approver.text import counted
 
-_FILES_PER_CLUSTER = 5  # three watches, the Lease, and one request
+_FILES_PER_CLUSTER = 4  # two watches, the Lease, and one request
 _SPARE_FILES = 64
 _LOADS_AT_ONCE = 8  # Each load waits for the event loop, which also slows the starts down when it is busy.
 

@@ -43,10 +43,6 @@ class Permission(NamedTuple):
         return {key: value for key, value in (where | {"verb": self.verb, "name": self.name}).items() if value}
 
 
-def signer_selector(signer: str) -> dict[str, str]:
-    return {"fieldSelector": f"spec.signerName={signer}"}
-
-
 CSRS = Resource("certificates.k8s.io", "certificatesigningrequests")
 APPROVAL = CSRS._replace(subresource="approval")
 SIGNERS = Resource("certificates.k8s.io", "signers")

@@ -25,7 +25,7 @@ GONE = json.dumps({"type": "ERROR", "object": {"code": 410}}).encode() + b"\n"
 
 def test_a_watch_that_goes_silent_is_noticed_with_the_default_timeouts(api, proxy, start):
     approver = start(kubeconfig=proxy.kubeconfig)
-    wait_for(lambda: len(proxy.open_watches()) == 3, "the watches")
+    wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
     assert all(int(seen.query["timeoutSeconds"]) <= 80 for seen in proxy.requests("watch"))
     proxy.silence_watches(WATCHED)
     with Traffic(api) as traffic:
@@ -75,7 +75,7 @@ FAULTS = {
 def test_every_valid_csr_is_approved_once_after(api, proxy, start, act, verb, resource, times):
     traffic = Traffic(api)
     approver = start(kubeconfig=proxy.kubeconfig)
-    wait_for(lambda: len(proxy.open_watches()) == 3, "the watches")
+    wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
     with traffic:
         traffic.more(5)
         fault = proxy.inject(act, verb, resource, times)

@@ -42,7 +42,7 @@ def test_nothing_is_approved_on_old_nodes_while_their_watch_has(api, proxy, star
 
 def test_an_idle_cluster_is_asked_for_nothing_and_a_join_needs_only_its_own_node(api, proxy, start):
     approver = start(kubeconfig=proxy.kubeconfig)
-    wait_for(lambda: len(proxy.open_watches()) == 3, "the watches")
+    wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
     before = len(proxy.seen)
     time.sleep(10)
     assert len(proxy.seen) == before

@@ -51,7 +51,7 @@ def test_what_is_pending_is_judged_again_with_no_new_connection_and_a_bad_file_c
     policy.write("maxExpirationSeconds: 7200")
     approver.await_decision(name, "approve")
     assert (approver.metric("config_invalid"), len(policy_lines(approver))) == (0, 2)
-    assert len([seen for seen in proxy.requests("list") if "limit" in seen.query]) == 3
+    assert len([seen for seen in proxy.requests("list") if "limit" in seen.query]) == 2
     assert program.run("explain", "--replay", approver.log).returncode == 0
 
 
@@ -63,8 +63,12 @@ def test_the_watches_follow_the_recognizers(api, proxy, start, policy):
     assert proxy.requests(resource="nodes") == []
     policy.write("recognizers: [node-serving]")
     approver.await_decision(name, "approve")
-    wait_for(lambda: len(proxy.open_watches()) == 2, "the watch of client requests to end")
-    assert (approver.metric("pending"), approver.metric("synced")) == (0, 1)
+    approver.wait_for(lambda: approver.metric("synced"), "the Nodes")
+    assert approver.metric("pending") == 0
+    assert approver.decisions()[1:] == approver.decisions(name)
+    policy.write("recognizers: [self-renewal]")
+    approver.wait_for(lambda: approver.metric("pending", reason="ExpirationTooLong") == 1, "the renewal to come back")
+    wait_for(lambda: len(proxy.open_watches()) == 1, "the watch of Nodes to end")
 
 
 def test_a_request_that_was_being_judged_at_the_swap_gets_the_new_policys_verdict(api, proxy, start, policy):

@@ -11,14 +11,12 @@ from csr_approver.core.node import Node, NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, SERVING_SIGNER, Request
 from csr_approver.diagnose.certificates.node_proxy import Contact, KubeletAnswer, ask_kubelets, may_ask_kubelets
-from csr_approver.diagnose.cluster import OVERDUE_SECONDS, evaluate_all, live_sources, no_node_error
+from csr_approver.diagnose.cluster import OVERDUE_SECONDS, evaluate_all, list_kubelet_csrs, live_sources, no_node_error
 from csr_approver.diagnose.deployment import Deployment
 from csr_approver.diagnose.problem import Problem
 from csr_approver.errors import ConfigError
 from csr_approver.facts.nodes import list_nodes
 from csr_approver.kube.client import Client, Json
-from csr_approver.kube.listing import list_objects
-from csr_approver.kube.resources import CSRS, signer_selector
 from csr_approver.text import listed, shown, timestamp
 
 WELL, UNKNOWN = "Well", "Unknown"
@@ -137,8 +135,7 @@ async def _latest_csrs(client: Client, nodes: Collection[str]) -> list[Csr]:
             issued = parse_certificate(item["status"]["certificate"]) if request.issued else None
             latest[kind] = Csr(request, issued.not_after if isinstance(issued, Certificate) else None)
 
-    for signer in (CLIENT_SIGNER, SERVING_SIGNER):
-        await list_objects(client, CSRS, signer_selector(signer), keep)
+    await list_kubelet_csrs(client, keep)
     return list(latest.values())
 
 
