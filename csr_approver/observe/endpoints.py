@@ -31,7 +31,7 @@ class Observed(Protocol):
 @asynccontextmanager
 async def serve(address: tuple[str, int], metrics: Metrics, observed: Observed) -> AsyncIterator[None]:
     async def scrape(_: web.Request) -> web.Response:
-        body = await metrics.render(observed.states(), observed.invalid, observed.is_healthy)
+        body = metrics.render(observed.states(), observed.invalid, observed.is_healthy)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     def probe(failure: Callable[[], str]) -> Callable[[web.Request], Awaitable[web.Response]]:

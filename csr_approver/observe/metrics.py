@@ -1,25 +1,15 @@
 """The Prometheus metrics. No label holds a node's or a CSR's name. docs/metrics.md is the reference."""
 
-import asyncio
 import platform
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    Info,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Info, ProcessCollector, generate_latest
 
 from csr_approver import __version__
 from csr_approver.core.decision import Decision
 from csr_approver.kube.client import Call
+from csr_approver.observe.exposition import Counter, Family, Gauge, Histogram
 
 PREFIX = "csr_approver"
 
@@ -48,17 +38,16 @@ _GAUGES = {
 
 class Metrics:
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         build = Info(f"{PREFIX}_build", "The running version.", registry=registry)
         build.info({"version": __version__, "python": platform.python_version()})
 
         def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, ("cluster", *labels), namespace=PREFIX, registry=registry)
+            return Counter(f"{PREFIX}_{name}", text, ("cluster", *labels))
 
         def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(name, text, ("cluster", *labels), namespace=PREFIX, registry=registry, buckets=buckets)
+            return Histogram(f"{PREFIX}_{name}", text, ("cluster", *labels), buckets)
 
         self.decisions = counter(
             "decisions", "CSRs judged, once for each change of verdict or reason.", "recognizer", "verdict", "reason"
@@ -77,43 +66,41 @@ class Metrics:
             (0.01, 0.025, 0.1, 0.5, 1, 5, 30, 120, 900),
         )
 
+    @property
+    def _accumulated(self) -> list[Family[Any]]:
+        return [family for family in vars(self).values() if isinstance(family, Family)]
+
     def drop(self, cluster: str) -> None:
-        for metric in vars(self).values():
-            if isinstance(metric, Counter | Histogram):
-                metric.remove_by_labels({"cluster": cluster})
+        for family in self._accumulated:
+            for labels in [labels for labels in family.series if labels[0] == cluster]:
+                del family.series[labels]
 
-    async def render(self, states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool) -> bytes:
+    async def render(
+        self, states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool
+    ) -> AsyncIterator[bytes]:
         """`invalid` says, for each cluster, whether its kubeconfig or policy is."""
-        snapshot = CollectorRegistry()
-        snapshot.register(_Gauges(states, invalid, is_healthy))
-        # A large fleet has enough series to hold up the loop.
-        return await asyncio.to_thread(lambda: generate_latest(self._registry) + generate_latest(snapshot))
+        yield generate_latest(self._registry)
+        for family in (*self._accumulated, *_gauges(states, invalid, is_healthy)):
+            async for part in family.render():
+                yield part
 
 
-@dataclass(eq=False)
-class _Gauges:
-    states: Mapping[str, State]
-    invalid: Mapping[str, bool]
-    is_healthy: bool
-
-    def collect(self) -> Iterable[Metric]:
-        pending = GaugeMetricFamily(f"{PREFIX}_pending", "Pending CSRs, by reason.", labels=["cluster", "reason"])
-        for cluster, state in self.states.items():
-            for reason, number in state.pending.items():
-                pending.add_metric([cluster, reason], number)
-        yield pending
-        for field, (name, text) in _GAUGES.items():
-            yield _by_cluster(name, text, {cluster: getattr(state, field) for cluster, state in self.states.items()})
-        yield _by_cluster("config_invalid", "1 while the cluster's kubeconfig or policy is invalid.", self.invalid)
-        text = "1 while the set of clusters can be read, and every named policy is valid."
-        yield GaugeMetricFamily(f"{PREFIX}_fleet_healthy", text, float(self.is_healthy))
+def _gauges(states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool) -> Iterator[Gauge]:
+    yield Gauge(
+        f"{PREFIX}_pending",
+        "Pending CSRs, by reason.",
+        ("cluster", "reason"),
+        {(cluster, reason): number for cluster, state in states.items() for reason, number in state.pending.items()},
+    )
+    for field, (name, text) in _GAUGES.items():
+        yield _by_cluster(name, text, {cluster: getattr(state, field) for cluster, state in states.items()})
+    yield _by_cluster("config_invalid", "1 while the cluster's kubeconfig or policy is invalid.", invalid)
+    text = "1 while the set of clusters can be read, and every named policy is valid."
+    yield Gauge(f"{PREFIX}_fleet_healthy", text, (), {(): is_healthy})
 
 
-def _by_cluster(name: str, text: str, values: Mapping[str, float]) -> Metric:
-    gauge = GaugeMetricFamily(f"{PREFIX}_{name}", text, labels=["cluster"])
-    for cluster, value in values.items():
-        gauge.add_metric([cluster], float(value))
-    return gauge
+def _by_cluster(name: str, text: str, values: Mapping[str, float]) -> Gauge:
+    return Gauge(f"{PREFIX}_{name}", text, ("cluster",), {(cluster,): value for cluster, value in values.items()})
 
 
 class ClusterMetrics:
@@ -121,26 +108,24 @@ class ClusterMetrics:
         self._all, self._cluster = metrics, cluster
 
     def decision(self, decision: Decision) -> None:
-        self._all.decisions.labels(
-            self._cluster, decision.recognizer or "none", decision.verdict, decision.reason
-        ).inc()
+        self._all.decisions.inc(self._cluster, decision.recognizer or "none", decision.verdict, decision.reason)
 
     def approved(self, seconds: float) -> None:
-        self._all.approval_seconds.labels(self._cluster).observe(seconds)
+        self._all.approval_seconds.observe(seconds, self._cluster)
 
     def overridden(self, reason: str) -> None:
-        self._all.overridden.labels(self._cluster, reason).inc()
+        self._all.overridden.inc(self._cluster, reason)
 
     def review(self, result: str) -> None:
-        self._all.reviews.labels(self._cluster, result).inc()
+        self._all.reviews.inc(self._cluster, result)
 
     def event(self, result: str) -> None:
-        self._all.events.labels(self._cluster, result).inc()
+        self._all.events.inc(self._cluster, result)
 
     def watch_restart(self, resource: str) -> None:
-        self._all.watch_restarts.labels(self._cluster, resource).inc()
+        self._all.watch_restarts.inc(self._cluster, resource)
 
     def call(self, call: Call) -> None:
-        self._all.requests.labels(self._cluster, call.verb, call.status).inc()
+        self._all.requests.inc(self._cluster, call.verb, str(call.status))
         if call.verb != "watch":  # A failed watch may have run for a minute.
-            self._all.request_seconds.labels(self._cluster, call.verb).observe(call.seconds)
+            self._all.request_seconds.observe(call.seconds, self._cluster, call.verb)
