@@ -22,15 +22,23 @@ class MachineScope(NamedTuple):
     management: Management
     cluster: ClusterKey | None = None  # If it is set, the policy's namespace and clusterName do not count.
     all_namespaces: bool = False  # whether to read every namespace at once, which takes a ClusterRole
+    only_namespace: str = ""  # If it is set, a policy may name no Cluster outside it.
 
     def cluster_for(self, policy: Policy) -> ClusterKey:
         """Raises ConfigError."""
-        if cluster := self.cluster or policy.machines.cluster:
-            return cluster
-        raise ConfigError(
-            "machines.enabled needs machines.namespace and machines.clusterName, which name the Cluster whose "
-            "Machines count; only --discover cluster-api fills them in"
-        )
+        cluster = self.cluster or policy.machines.cluster
+        if not cluster:
+            raise ConfigError(
+                "machines.enabled needs machines.namespace and machines.clusterName, which name the Cluster whose "
+                "Machines count; only --discover cluster-api fills them in"
+            )
+        if self.only_namespace and cluster.namespace != self.only_namespace:
+            raise ConfigError(
+                f"machines.namespace is {cluster.namespace}, but a Secret in {self.only_namespace} may use only that "
+                "namespace's Machines; choose another policy, or keep all the Secrets in one namespace, and make "
+                "it the only --discover-namespace"
+            )
+        return cluster
 
     def namespace_for(self, policy: Policy) -> str:
         return "" if self.all_namespaces else self.cluster_for(policy).namespace

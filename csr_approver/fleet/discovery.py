@@ -138,7 +138,7 @@ class _Discovery:
         """Those that the listed objects do not hold themselves."""
 
     def _machines_of(self, name: str) -> MachineScope:
-        return MachineScope(self._management)
+        raise NotImplementedError
 
 
 class SecretDiscovery(_Discovery):
@@ -154,6 +154,11 @@ class SecretDiscovery(_Discovery):
         self._found[_name(item)] = _Found(
             item["metadata"]["resourceVersion"], _policy_name(item), _kubeconfig(item, keys)
         )
+
+    def _machines_of(self, name: str) -> MachineScope:
+        """Any Secret can choose any policy. So where namespaces may have different owners, each keeps to its own."""
+        has_one_owner = len({*self._search.namespaces}) == 1
+        return MachineScope(self._management, only_namespace="" if has_one_owner else name.partition("/")[0])
 
 
 class ClusterApiDiscovery(_Discovery):

@@ -192,6 +192,27 @@ def test_one_watch_gives_each_cluster_its_own_machines_and_an_outage_stops_no_cl
     await_served(controller, "one/same")
 
 
+def test_a_secret_gets_another_namespaces_machines_only_where_all_secrets_share_a_namespace(
+    api, other, cluster_api, management, blue, green, launch, policy_file
+):
+    cluster_api.put(machine("n1", cluster="blue", namespace="one"))
+    put_secret(other, "one", "blue", {"value": blue}, labels=SERVE)
+    put_secret(other, "two", "green", {"value": green}, labels=SERVE)
+    policy = policy_file({"machines": {"enabled": True, "namespace": "one", "clusterName": "blue"}})
+    flags = (*SECRETS, management.flag, f"--policy={policy}")
+    join = other.file(bootstrap("n1"))
+
+    controller = launch(*flags)
+    controller.await_decision(api.file(bootstrap("n1")), "approve")
+    assert "nothing is approved for it" in controller.await_message("a Secret in two may use only that namespace's")
+    assert (served(controller), controller.metric("config_invalid", cluster="two/green")) == ({"one/blue"}, 1)
+    result = approver.run("--once", *flags, "--discover-namespace=one", "--discover-namespace=two")
+    assert (result.returncode, "two/green: " in result.stderr, other.state(join)) == (2, True, "Pending")
+
+    assert approver.run("--once", *flags, "--discover-namespace=two").returncode == 0
+    assert other.state(join) == "Approved"
+
+
 def test_a_missing_crd_is_named_and_heals_in_v1beta1_too(api, other, management, blue, launch):
     controller = launch(CLUSTER_API, management.flag)
     controller.await_message("has no clusters.cluster.x-k8s.io")
