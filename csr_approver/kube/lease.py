@@ -22,7 +22,7 @@ NAME = "csr-approver"
 DURATION = 15
 RENEW_WITHIN = 10
 RETRY_EVERY = 2
-SPARING_RENEW_EVERY = 4  # Renewals are most of what an idle fleet costs.
+SPARING_RENEW_EVERY = 4  # The Leases are most of what an idle fleet costs.
 _TIMEOUT = 4  # so that one hung request still leaves time to renew
 # A fleet's Leases renew in groups of 100, 0.4 s apart. One waking of the process serves a group, and is soon over.
 _PHASES = (number // 100 * 0.4 for number in count())
@@ -59,12 +59,13 @@ class Lease:
             await self._renewed.wait()
 
     async def run(self, on_change: Callable[[bool], None], renew_every: float = RETRY_EVERY) -> None:
-        last_reported, phase = None, next(_PHASES)
+        """A standby looks as often as a leader renews, except at first, when a handover is likely."""
+        last_reported, phase, started = None, next(_PHASES), self._clock()
         while True:
             began, period = self._clock(), float(RETRY_EVERY)
             with suppress(ApiError):  # The client's observer reports it.
                 await self.step()
-                if self.remaining() > 0:
+                if self.remaining() > 0 or began - started > DURATION:
                     period = renew_every
             if (leads := self.remaining() > 0) != last_reported:
                 on_change(last_reported := leads)

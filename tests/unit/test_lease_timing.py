@@ -1,4 +1,4 @@
-"""When a leader renews. tests/integration/test_lease.py has the election's rules."""
+"""When a leader renews, and a standby looks. tests/integration/test_lease.py has the election's rules."""
 
 import asyncio
 from contextlib import suppress
@@ -10,13 +10,13 @@ from csr_approver.kube.lease import RETRY_EVERY, SPARING_RENEW_EVERY, Lease
 from tests.support import virtual_time
 
 
-def attempts(renew_every, second_fails_after=None):
-    """The seconds at which a leader tries to renew, in its first 13."""
+def attempts(renew_every, second_fails_after=None, leads=True, seconds=13):
+    """The times at which a replica goes to the Lease, in its first `seconds`."""
     times = []
 
     class Timed(Lease):
         def remaining(self):
-            return 1
+            return int(leads)
 
         async def step(self):
             times.append(virtual_time.now())
@@ -26,7 +26,7 @@ def attempts(renew_every, second_fails_after=None):
 
     async def lead():
         with suppress(TimeoutError):
-            await asyncio.wait_for(Timed(None, "", "a", virtual_time.now).run(lambda _: None, renew_every), 13)
+            await asyncio.wait_for(Timed(None, "", "a", virtual_time.now).run(lambda _: None, renew_every), seconds)
 
     virtual_time.run(lead())
     return [round(time - times[0], 1) for time in times]
@@ -45,3 +45,8 @@ def test_a_renewal_that_fails_or_hangs_is_tried_again_before_the_leadership_ends
     renew_every, second_fails_after, expected
 ):
     assert attempts(renew_every, second_fails_after) == expected
+
+
+def test_a_sparing_standby_looks_often_only_while_a_handover_is_likely():
+    times = attempts(SPARING_RENEW_EVERY, leads=False, seconds=30)
+    assert times == [0, 2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28]
