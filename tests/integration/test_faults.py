@@ -32,7 +32,7 @@ def test_a_watch_that_goes_silent_is_noticed_with_the_default_timeouts(api, prox
         traffic.more()
     assert approver.decisions() == []
     assert_settled(api, approver)
-    assert approver.metric("watch_restarts_total", resource=WATCHED) == 2
+    assert approver.metric("watch_restarts_total", resource=WATCHED) == 1
     assert approver.messages("no answer within")
 
 

@@ -261,6 +261,20 @@ def test_the_commands_agree_live_and_from_files(plane, api, second_plane, cluste
     assert command("explain", serve, *management, policy=suggested)[0] == 0
 
 
+def test_certificates_and_approve_name_the_machines_objection(plane, api, management, command, policy_file):
+    """The Node has no address, so the API server connects to nothing."""
+    api.put_node(node("invented"))
+    name = api.file(renewal("invented"))
+
+    code, report = command("certificates", *management)
+    (row,) = report["clusters"][0]["nodes"]
+    assert (code, row["latestCSR"]["reason"]) == (1, "NoMachine")
+
+    flags = "--kubeconfig", plane.admin_kubeconfig, "--policy", policy_file(POLICY), *management
+    result = approver.run("approve", name, "--reason=it is in a pool", "--yes", *flags)
+    assert (result.returncode, "hold: NoMachine" in result.stdout, api.state(name)) == (0, True, "Approved")
+
+
 def test_an_honest_join_that_another_granted_is_not_reported(api, cluster_api, management, command):
     cluster_api.put(machine("w1"))
     for name in ("w1", "invented"):
