@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import NamedTuple
 
 from benchmarks import rig
 from benchmarks.rig import Options, Result, spread
+from csr_approver.kube import lease
 from dev import cluster_api
 from dev.api import in_parallel
 from dev.approver import Approver
@@ -17,6 +18,7 @@ from dev.discovery import put_cluster
 from dev.objects import node
 
 CLUSTERS, MACHINES = 1000, 10
+SCRAPES = 10
 NODES = {f"node-{number}": f"10.0.0.{number + 1}" for number in range(MACHINES)}
 
 
@@ -29,6 +31,7 @@ class _Round(NamedTuple):
     alone: float
     added: float
     lapses: int
+    standby: float
 
 
 def _install(management: ControlPlane) -> ClusterApi:
@@ -71,6 +74,19 @@ def _when_served(approver: Approver, clusters: int) -> float:
     return approver.wait_for(all_are_served, "every watch", 300)
 
 
+def _idle_as_standby(planes: list[ControlPlane], standby: Callable[[], Approver], clusters: int) -> float:
+    """The Leases are made to last, so that no leader need share the cores."""
+    for plane in planes:
+        for item in plane.api.items("/apis/coordination.k8s.io/v1/leases"):
+            if item["metadata"]["name"] == lease.NAME:
+                path = f"/apis/coordination.k8s.io/v1/namespaces/{item['metadata']['namespace']}/leases/{lease.NAME}"
+                plane.api.call("PATCH", path, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 3600}})
+    with standby() as approver:
+        approver.wait_for(lambda: time.sleep(1) or approver.output.count("other leads") >= clusters, "every Lease", 300)
+        time.sleep(lease.DURATION)  # Until then it looks more often.
+        return rig.idle_percent(approver)
+
+
 def _round(clusters: int) -> _Round:
     # The measured cluster has a server to itself: all the clusters on one server would race for its CSRs.
     with (
@@ -91,29 +107,36 @@ def _round(clusters: int) -> _Round:
             single.terminate()  # It releases the Lease.
         in_parallel(lambda number: _add(objects, (left, right)[number % 2], f"cluster-{number}"), range(1, clusters))
 
+        def replica() -> Approver:
+            return Approver(management.folder / f"{time.monotonic_ns()}.log", "--discover=cluster-api", *flags)
+
         began = time.monotonic()
-        with Approver(management.folder / "fleet.log", "--discover=cluster-api", *flags) as approver:
+        with replica() as approver:
             started = _when_served(approver, clusters) - began
             idle = rig.idle_percent(approver)
             together = rig.median_latency(measured.api, nodes=MACHINES)
             before = rig.cpu_seconds(approver)
-            approver.get("/metrics")
-            scrape = rig.cpu_seconds(approver) - before
+            for _ in range(SCRAPES):
+                approver.get("/metrics")
+            scrape = (rig.cpu_seconds(approver) - before) / SCRAPES
             began = time.monotonic()
             _add(objects, left, "late")
             approver.wait_for(lambda: '"late/blue","msg":"leading"' in approver.output, "the new cluster")
             added, lapses = time.monotonic() - began, approver.output.count('"standing by')
-            return _Round(started, rig.peak_mib(approver), idle, scrape, together, alone, added, lapses)
+            peak = rig.peak_mib(approver)
+        standby = _idle_as_standby([measured, left, right], replica, clusters)
+        return _Round(started, peak, idle, scrape, together, alone, added, lapses, standby)
 
 
 def discovery(options: Options) -> Iterator[Result]:
     clusters = options.size(CLUSTERS)
     rounds = [_round(clusters) for _ in range(options.rounds)]
-    started, peak, idle, scrape, together, alone, added, lapses = map(list, zip(*rounds, strict=True))
+    started, peak, idle, scrape, together, alone, added, lapses, standby = map(list, zip(*rounds, strict=True))
     work = f"{clusters:,} discovered clusters with {MACHINES} Machines each: peak memory"
     yield Result(work, f"{spread(peak)} MiB", "at most 512 MiB", max(peak) <= 512)
     yield Result("The same, from the start until all are served", f"{spread(started)} s", "60 s", max(started) <= 60)
     yield Result("The same, idle, with election on", f"{spread(idle, 1)}% of a core", "under 25%", median(idle) < 25)
+    yield Result("The same, idle, as a standby", f"{spread(standby, 1)}% of a core", "under 25%", median(standby) < 25)
     yield Result("The same: one scrape of the metrics", f"{spread(scrape, 1)} s of CPU")
     yield rig.at_most(2, "The same: one request, against a single cluster", together, alone)
     yield Result("The same: serving a new cluster", f"{spread(added, 1)} s", "10 s", max(added) <= 10)
