@@ -47,6 +47,8 @@ def run(
         )
     del flags["request_timeout"]
     selection = Selection.of_command(flags)
+    if selection.installed and not dry_run:
+        selection.installed.check_namespace_is_trusted()
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
     log.configure(log_level, as_json, name_cluster=selection.is_fleet)
     settings = Settings(workers, dry_run, leader_elect and not (dry_run or once), leader_elect_namespace)

@@ -55,6 +55,15 @@ class Installed:
             self.installations = await self._find()
             self.is_fleet = self.installations[0].release.is_fleet
 
+    def check_namespace_is_trusted(self) -> None:
+        """Before we approve by its policy: anyone with a namespace can make what looks like a release there."""
+        for release, *_ in self.installations:
+            if release.namespace != (self._namespace or "kube-system"):
+                raise ConfigError(
+                    f"--deployed found the release {release}, but anyone who can write in that namespace could have "
+                    f"made it; if it is yours, pass -n {release.namespace} to approve by its policy"
+                )
+
     async def read(self) -> Clusters:
         configs, warnings, all_healthy = {}, [], True
         for installation in self.installations:

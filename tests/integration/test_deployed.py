@@ -96,6 +96,19 @@ def test_the_controller_uses_and_follows_the_installed_policy(api, install, admi
     controller.await_decision(api.file(bootstrap("worker-2")), "hold", "NodeNameNotAllowed")
 
 
+def test_it_approves_by_a_release_outside_kube_system_only_if_the_namespace_is_named(api, token, admin, request):
+    config_map, path = render({}).policy_map, "/api/v1/namespaces/default/configmaps"
+    config_map["metadata"]["namespace"] = "default"
+    api.call("POST", path, config_map)
+    request.addfinalizer(lambda: api.call("DELETE", f"{path}/csr-approver"))
+    api.file(bootstrap("stranger", name="join"))
+
+    result = approver.run("--once", "--deployed", *admin)
+    assert (result.returncode, "pass -n default" in result.stderr, api.state("join")) == (2, True, "Pending")
+    assert "1 would be approved" in approver.run("--once", "--dry-run", "--deployed", *admin).stdout
+    assert (approver.run("--once", "--deployed", "-ndefault", *admin).returncode, api.state("join")) == (0, "Approved")
+
+
 def test_run_by_hand_it_warns_of_another_policy_if_it_may_look(install, admin, launch, proxy, policy_file):
     warning = "release kube-system/csr-approver has another policy"
     install({"policy": STRICT})
