@@ -19,7 +19,7 @@ from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import Request
+from csr_approver.core.request import SERVING_SIGNER, Request
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.dns import Dns
 from csr_approver.facts.machines import WatchedMachines
@@ -72,7 +72,9 @@ class Runner:
         self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading)
         observer = Observer(self._watch_restarted, self._watch_failed, self._watch_proved)
         # A field selector cannot name two signers, and a watch for each would cost every cluster another connection.
-        handlers = Handlers(lambda item: item["metadata"]["uid"], self._put, self.store.remove, self.store.begin_list)
+        handlers = Handlers(
+            lambda item: item["metadata"]["uid"], self._put, self.store.remove, self.store.begin_list, self._list_parts
+        )
         self._csr_watch = Watch(client, CSRS, {}, handlers, observer)
         self._nodes, self._api_server = WatchedNodes(client, self._scheduler.wake, observer), ApiServer(client)
         reviews = Reviews(client, self._scheduler.wake, self._reviewed)
@@ -192,6 +194,11 @@ class Runner:
             self.warnings.synced()
 
     # From the watch to the store, and on to the scheduler
+
+    def _list_parts(self) -> list[Json]:
+        """By signer, so that a flood of one's CSRs hides none of the other's. Serving has no other approver."""
+        signers = sorted(self._reconciler.policy.signers, key=lambda signer: signer != SERVING_SIGNER)
+        return [{"fieldSelector": f"spec.signerName={signer}"} for signer in signers]
 
     def _put(self, item: Json) -> None:
         uid = item["metadata"]["uid"]

@@ -8,7 +8,7 @@ reached the version that the server had at some known time.
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ GRACE_SECONDS = 5
 PROOF_WITHIN_SECONDS = 7
 SYNCED_FOR_SECONDS = 120
 STEADY_SECONDS = 5  # A watch that is cut after this long is routine, and no failure.
+# What follows a short list takes over its connection. Beside a long one it opens its own, so that nothing waits for it.
+SHORT_LIST_SECONDS = 2
 BACKOFF = wait_exponential(multiplier=0.5, max=30)
 # At its timeout, the server drops the events that it could not yet send. If there were any, the buffers between us were
 # full, so more than this many bytes reach us after the timeout.
@@ -39,6 +41,8 @@ class Handlers(NamedTuple):
     delete: Callable[[str], None]
     # The keys that the cache holds. The watch takes out each that it meets, and deletes the rest after the list.
     begin_list: Callable[[], set[str]]
+    # A list may be made of parts, each with its own selector. The watch is not narrowed by them.
+    list_parts: Callable[[], Iterable[Json]] = lambda: [{}]
 
 
 class Observer(NamedTuple):
@@ -133,8 +137,7 @@ class Watch:
                 raise
         finally:
             if watching:
-                watching.cancel()
-                await asyncio.gather(watching, return_exceptions=True)
+                await _cancel(watching)
 
     async def _list(self) -> None:
         newer = set[str]()
@@ -145,16 +148,23 @@ class Watch:
             if key not in newer:
                 self._cache.put(item)
 
-        await list_objects(self._client, self.resource, self._query, put)
+        parts = []
+        try:
+            for query in self._cache.list_parts():
+                parts.append(asyncio.create_task(list_objects(self._client, self.resource, self._query | query, put)))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.shield(parts[-1]), SHORT_LIST_SECONDS)
+            await asyncio.gather(*parts)
+        finally:
+            await _cancel(*parts)
         while self._missing:
             self._cache.delete(self._missing.pop())
         self._missing.clear()  # An emptied set keeps its memory.
         self._newer_than_list = None
 
     async def _keep_watching(self, list_is_done: asyncio.Event) -> None:
-        # After a short list we take over its connection. We run beside a long one, so that no new object waits for it.
         with suppress(TimeoutError):
-            await asyncio.wait_for(list_is_done.wait(), 2)
+            await asyncio.wait_for(list_is_done.wait(), SHORT_LIST_SECONDS)
         while not self._wants_list.is_set():
             delivered_until = await (self._watch(1) if self._wants_short_watch else self._watch_until_interrupted())
             asked = loop_time()
@@ -251,6 +261,12 @@ class Watch:
     def _end_long_watch(self) -> None:
         if self._long_watch and not self._long_watch.expired():
             self._long_watch.reschedule(0)
+
+
+async def _cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:

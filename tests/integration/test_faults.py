@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from csr_approver.core.request import Request
 from csr_approver.observe.log import Log
 from dev.api import CSRS, in_parallel
 from dev.controlplane import ControlPlane
-from dev.objects import renewal
+from dev.objects import CLIENT_SIGNER, SERVING_SIGNER, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.clients import connected
@@ -114,6 +115,19 @@ def test_an_expired_continue_token_loses_nothing(api, proxy, start):
         traffic.more()
     assert_settled(api, approver)
     assert fault.hits == 2
+
+
+@pytest.mark.parametrize("slow", [CLIENT_SIGNER, SERVING_SIGNER])
+def test_a_long_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, launch, slow):
+    api.put_node(node("n1", "n1"))
+    names = {CLIENT_SIGNER: api.file(renewal("n1")), SERVING_SIGNER: api.file(serving("n1", "n1"))}
+    released = threading.Event()
+    proxy.inject(faults.held_until(released), "list", when=lambda seen: slow in seen.query.get("fieldSelector", ""))
+    approver, late = launch("--kubeconfig", proxy.kubeconfig), names.pop(slow)
+    approver.await_decision(*names.values(), "approve")
+    assert (approver.get("/readyz")[0], api.state(late)) == (503, "Pending")
+    released.set()
+    approver.ready().await_decision(late, "approve")
 
 
 def test_nothing_new_is_sent_during_a_retry_after(api, proxy, start):

@@ -51,7 +51,7 @@ def test_what_is_pending_is_judged_again_with_no_new_connection_and_a_bad_file_c
     policy.write("maxExpirationSeconds: 7200")
     approver.await_decision(name, "approve")
     assert (approver.metric("config_invalid"), len(policy_lines(approver))) == (0, 2)
-    assert len([seen for seen in proxy.requests("list") if "limit" in seen.query]) == 2
+    assert len([seen for seen in proxy.requests("list") if "limit" in seen.query]) == 3
     assert program.run("explain", "--replay", approver.log).returncode == 0
 
 
