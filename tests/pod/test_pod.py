@@ -6,8 +6,10 @@ import pytest
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from csr_approver import __version__
-from dev import objects
+from dev import objects, rbac
 from dev.api import CSRS, EVENTS
+from dev.cluster_api import ClusterApi, machine
+from dev.discovery import put_cluster, put_secret
 from dev.processes import wait_for
 from tests.pod.cluster import ADDRESS, NODE
 from tests.support.helm import CHART, RELEASED_CHART, HelmError
@@ -180,3 +182,27 @@ def test_the_bootstrap_values_work_with_no_pod_network_and_outlive_an_invalid_po
     assert_policy_allows_only(cluster, "two")
     assert cluster.ready_pods() == {pod}
     assert cluster.container(pod)["restartCount"] == 0
+
+
+def test_it_discovers_the_cluster_that_runs_it_and_waits_for_the_kubelets_machine(cluster):
+    """A self-managed cluster, as `clusterctl move` leaves it."""
+    cluster.join()
+    cluster.mark_control_plane("")
+    cluster.add_pod_network()
+    plane, management = cluster.plane, ClusterApi(cluster.api)
+    management.install()
+    user = plane.certificate_user("kubernetes-admin", "system:masters")
+    kubeconfig = plane.kubeconfig(cluster.folder / "blue", user, server=f"https://{ADDRESS}:{plane.port}")
+    put_cluster(management, "team-a/blue", kubeconfig.read_text())
+    put_secret(cluster.api, "team-b", "unrelated", {})
+    rbac.grant_review(cluster.api, "selfnodeserver", "system:nodes")
+
+    cluster.helm("install", CHART, values=CHART / "examples/discover-cluster-api.yaml")
+    pods = cluster.await_rollout()
+    until(lambda: "NoMachine" in str(cluster.api.items(EVENTS)), "the Event about the kubelet's request")
+    assert_logs_fail(cluster, min(pods))
+
+    management.put(machine(NODE, ADDRESS, node_ref=NODE, namespace="team-a"))
+    await_logs(cluster, min(pods))
+    assert "team-a/blue: 0 pending CSRs" in cluster.shell("csr-approver status --deployed")
+    assert {cluster.container(pod)["restartCount"] for pod in pods} == {0}
