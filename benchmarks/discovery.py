@@ -1,6 +1,7 @@
 """1,000 discovered Clusters with 10 Machines each, in one process. Their kubeconfigs lead to three real API servers."""
 
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
@@ -19,6 +20,7 @@ from dev.objects import node
 
 CLUSTERS, MACHINES = 1000, 10
 SCRAPES = 10
+FROZEN_SECONDS = 80  # Every watch and every Lease runs out.
 NODES = {f"node-{number}": f"10.0.0.{number + 1}" for number in range(MACHINES)}
 
 
@@ -31,6 +33,8 @@ class _Round(NamedTuple):
     alone: float
     added: float
     lapses: int
+    recovered: float
+    peak_after: float
     standby: float
 
 
@@ -72,6 +76,15 @@ def _when_served(approver: Approver, clusters: int) -> float:
 
     approver.wait_for(all_have_led, "every Lease", 300)
     return approver.wait_for(all_are_served, "every watch", 300)
+
+
+def _recovery(approver: Approver, clusters: int) -> float:
+    """The seconds until all are served again, after the process has lost every connection at one instant."""
+    approver.popen.send_signal(signal.SIGSTOP)
+    time.sleep(FROZEN_SECONDS)
+    approver.popen.send_signal(signal.SIGCONT)
+    began = time.monotonic()
+    return _when_served(approver, clusters) - began
 
 
 def _idle_as_standby(planes: list[ControlPlane], standby: Callable[[], Approver], clusters: int) -> float:
@@ -124,14 +137,16 @@ def _round(clusters: int) -> _Round:
             approver.wait_for(lambda: '"late/blue","msg":"leading"' in approver.output, "the new cluster")
             added, lapses = time.monotonic() - began, approver.output.count('"standing by')
             peak = rig.peak_mib(approver)
+            recovered, peak_after = _recovery(approver, clusters + 1), rig.peak_mib(approver)
         standby = _idle_as_standby([measured, left, right], replica, clusters)
-        return _Round(started, peak, idle, scrape, together, alone, added, lapses, standby)
+        return _Round(started, peak, idle, scrape, together, alone, added, lapses, recovered, peak_after, standby)
 
 
 def discovery(options: Options) -> Iterator[Result]:
     clusters = options.size(CLUSTERS)
     rounds = [_round(clusters) for _ in range(options.rounds)]
-    started, peak, idle, scrape, together, alone, added, lapses, standby = map(list, zip(*rounds, strict=True))
+    columns = map(list, zip(*rounds, strict=True))
+    started, peak, idle, scrape, together, alone, added, lapses, recovered, peak_after, standby = columns
     work = f"{clusters:,} discovered clusters with {MACHINES} Machines each: peak memory"
     yield Result(work, f"{spread(peak)} MiB", "at most 512 MiB", max(peak) <= 512)
     yield Result("The same, from the start until all are served", f"{spread(started)} s", "60 s", max(started) <= 60)
@@ -139,6 +154,7 @@ def discovery(options: Options) -> Iterator[Result]:
     yield Result("The same, idle, as a standby", f"{spread(standby, 1)}% of a core", "under 25%", median(standby) < 25)
     yield Result("The same: one scrape of the metrics", f"{spread(scrape, 1)} s of CPU")
     yield rig.at_most(2, "The same: one request, against a single cluster", together, alone)
+    yield Result("The same, after losing every connection", f"{spread(recovered)} s, and {spread(peak_after)} MiB")
     yield Result("The same: serving a new cluster", f"{spread(added, 1)} s", "10 s", max(added) <= 10)
     yield Result(
         "The same: Leases that lapsed, or were not taken at the first try", str(sum(lapses)), "0", not any(lapses)

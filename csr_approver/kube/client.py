@@ -32,6 +32,7 @@ from csr_approver.kube.transport import new_session
 __all__ = ["TIMEOUT", "ApiError", "Call", "Client", "Json", "NoAnswerError", "well_formed"]
 
 TIMEOUT = 10.0
+_RECOVERY_SECONDS = 60  # after a lost connection or a timeout
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
@@ -48,7 +49,10 @@ class Call(NamedTuple):
 class Client:
     """Nothing is retried here: by the time of a retry, what was to be written may no longer be right."""
 
-    def __init__(self, credentials: Credentials, observe: Callable[[Call], None] = lambda _: None) -> None:
+    def __init__(
+        self, credentials: Credentials, observe: Callable[[Call], None] = lambda _: None, one_of_many: bool = False
+    ) -> None:
+        """After a failure, `one_of_many` takes turns with the others to open connections."""
         cluster = credentials.config.cluster
         self.credentials = credentials
         self.server = str(URL(cluster.server).with_user(None)).rstrip("/")
@@ -57,8 +61,10 @@ class Client:
         self.unanswered_since = math.inf  # by time.monotonic; each part of an answer moves it, and a timeout does not
         self.fixed_timeout = credentials.config.request_timeout
         self._observe = observe
-        self._not_before = 0.0
-        self._session = new_session(cluster)
+        self._not_before = self._recovering_until = 0.0
+        self._session = new_session(
+            cluster, is_recovering=lambda: one_of_many and time.monotonic() < self._recovering_until
+        )
 
     async def close(self) -> None:
         await self._session.close()
@@ -179,6 +185,8 @@ class Client:
             error = as_api_error(cause, timeout)
             if not isinstance(error, NoAnswerError):
                 self.unanswered_since = math.inf
+            if error.status == 0:
+                self._recovering_until = time.monotonic() + _RECOVERY_SECONDS
             if resource != EVENTS:  # They are often limited apart, and must delay no approval.
                 self._not_before = max(self._not_before, time.monotonic() + error.retry_after)
             self._observe(Call(verb, resource, error.status, time.monotonic() - started, error))

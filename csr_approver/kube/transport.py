@@ -1,6 +1,9 @@
 """The connections to one server: direct, or through an HTTP, HTTPS or SOCKS proxy."""
 
+import asyncio
 import ssl
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 from weakref import WeakSet
 
@@ -9,6 +12,7 @@ import aiohttp_socks
 from aiohttp.connector import Connection
 from yarl import URL
 
+from csr_approver.kube.admission import admission_of
 from csr_approver.kube.kubeconfig import ClusterEntry
 from csr_approver.kube.proxy import Proxy, proxy_for
 from csr_approver.kube.tls import TlsContext
@@ -17,12 +21,24 @@ _SOCKS_PORT = 1080
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Reports the server's certificate, and names the proxy in that proxy's errors."""
+    """Waits its turn to reconnect, reports the server's certificate, and names the proxy in that proxy's errors."""
 
-    def __init__(self, proxy: Proxy | None, **options: Any) -> None:
+    def __init__(self, proxy: Proxy | None, is_recovering: Callable[[], bool], **options: Any) -> None:
         super().__init__(limit=0, **options)
-        self._through = proxy
+        self._through, self._is_recovering = proxy, is_recovering
         self._reported: WeakSet[ssl.SSLObject] = WeakSet()
+        self._failed_last_time = False
+
+    async def _create_connection(self, *args: Any, **options: Any) -> Any:
+        """aiohttp's hook for subclasses. A cluster that has had no trouble never waits for others."""
+        turn = admission_of(asyncio.get_running_loop()).turn(self._failed_last_time)
+        async with turn if self._is_recovering() else nullcontext():
+            connection = None
+            try:
+                connection = await super()._create_connection(*args, **options)
+            finally:
+                self._failed_last_time = connection is None
+        return connection
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
         try:
@@ -51,7 +67,9 @@ class _SocksConnector(_Connector, aiohttp_socks.ProxyConnector):
     pass
 
 
-def new_session(cluster: ClusterEntry, keep_alive: bool = True) -> aiohttp.ClientSession:
+def new_session(
+    cluster: ClusterEntry, keep_alive: bool = True, is_recovering: Callable[[], bool] = lambda: False
+) -> aiohttp.ClientSession:
     """Without `keep_alive`, each request has a new connection."""
     reuse: dict[str, Any] = {"keepalive_timeout": 30} if keep_alive else {"force_close": True}
     proxy = proxy_for(URL(cluster.server), cluster.proxy_url)
@@ -59,9 +77,9 @@ def new_session(cluster: ClusterEntry, keep_alive: bool = True) -> aiohttp.Clien
     connector: _Connector
     if url and url.scheme.startswith("socks"):
         address = {"host": url.host, "port": url.port or _SOCKS_PORT, "username": url.user, "password": url.password}
-        connector, url = _SocksConnector(proxy, rdns=True, **address, **reuse), None
+        connector, url = _SocksConnector(proxy, is_recovering, rdns=True, **address, **reuse), None
     else:
-        connector = _Connector(proxy, **reuse)
+        connector = _Connector(proxy, is_recovering, **reuse)
     return aiohttp.ClientSession(
         connector=connector,
         proxy=url,

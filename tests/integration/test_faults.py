@@ -18,6 +18,7 @@ from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.clients import connected
 from tests.support.judging import evaluated
+from tests.support.startup import with_constants
 from tests.support.traffic import Traffic, assert_settled
 
 WATCHED, REVIEWS = "certificatesigningrequests", "subjectaccessreviews"
@@ -128,6 +129,21 @@ def test_a_long_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, la
     assert (approver.get("/readyz")[0], api.state(late)) == (503, "Pending")
     released.set()
     approver.ready().await_decision(late, "approve")
+
+
+def test_only_a_cluster_that_has_lost_a_connection_needs_a_turn_to_open_one(api, proxy, launch, tmp_path):
+    no_turns = with_constants(tmp_path, {"kube.admission": {"AT_ONCE": 0}})
+    approver = launch("--kubeconfig", proxy.kubeconfig, env=no_turns).ready()
+    approver.await_decision(api.file(renewal("n1")), "approve")
+    wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
+    proxy.inject(faults.hang_up)  # A request that reaches it fails at once, so only one that waits can time out.
+    proxy.cut_watches()
+
+    def timed_out():
+        every = approver.metric("api_request_duration_seconds_count")
+        return every > approver.metric("api_request_duration_seconds_bucket", le="10.0")
+
+    approver.wait_for(timed_out, "a request to time out", timeout=60)
 
 
 def test_nothing_new_is_sent_during_a_retry_after(api, proxy, start):

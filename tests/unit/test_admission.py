@@ -1,0 +1,46 @@
+"""The order in which clusters reconnect. tests/integration/test_faults.py has which ones must wait."""
+
+import asyncio
+from collections import Counter
+
+from csr_approver.kube.admission import AT_ONCE, COUNTS_FOR_SECONDS, Admission
+from tests.support import virtual_time
+
+
+def admitted_at(attempts):
+    """Each is a name, the seconds that it takes, whether it failed last time, and its timeout. They come in order."""
+    times = {}
+
+    async def run():
+        admission, began = Admission(), virtual_time.now()
+
+        async def connect(name, seconds, failed_last_time=False, timeout=100):
+            async with asyncio.timeout(timeout), admission.turn(failed_last_time):
+                times[name] = round(virtual_time.now() - began, 3)
+                await asyncio.sleep(seconds)
+
+        await asyncio.gather(*(connect(*attempt) for attempt in attempts), return_exceptions=True)
+
+    virtual_time.run(run())
+    return times
+
+
+def test_a_few_connect_at_once_and_the_newest_goes_next():
+    times = admitted_at([(number, 0.1) for number in range(3 * AT_ONCE)])
+    assert Counter(times.values()) == {0: AT_ONCE, 0.1: AT_ONCE, 0.2: AT_ONCE}
+    assert (times[3 * AT_ONCE - 1], times[AT_ONCE]) == (0.1, 0.2)
+
+
+def test_however_many_servers_hang_one_that_works_waits_for_one_turn():
+    hanging = [(number, 60, True) for number in range(20 * AT_ONCE)]
+    times = admitted_at([*hanging[:AT_ONCE], ("works", 0.1), *hanging[AT_ONCE:]])
+    assert times["works"] == COUNTS_FOR_SECONDS
+    assert len(times) == len(hanging) + 1
+
+
+def test_an_attempt_that_times_out_gives_up_its_turn_or_its_place():
+    running = [(number, 60, False, 0.5) for number in range(AT_ONCE)]
+    waiting = [(f"gone-{number}", 60, False, (0.2, 0.5)[number % 2]) for number in range(2 * AT_ONCE)]
+    patient = [(f"patient-{number}", 60) for number in range(AT_ONCE)]
+    times = admitted_at([*running, *patient, *waiting])
+    assert [times[name] for name, _ in patient] == [0.5] * AT_ONCE
