@@ -7,33 +7,47 @@ again.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 
 AT_ONCE = 32
 COUNTS_FOR_SECONDS = 1  # An attempt that takes longer is waiting for its server, and costs us nothing.
+_MAX_WASTED_TURNS = 20  # so that a server that hung for a day does not wait behind those that have hung for an hour
+
+
+@dataclass
+class Server:
+    wasted_turns: int = 0  # since its last connection: turns that it used to the end, and in vain
 
 
 class Admission:
     def __init__(self) -> None:
         self._admitted: set[asyncio.Future[None]] = set()
-        self._waiting: dict[bool, dict[asyncio.Future[None], None]] = {False: {}, True: {}}  # by `failed_last_time`
+        self._queues: list[dict[asyncio.Future[None], None]] = [{} for _ in range(_MAX_WASTED_TURNS + 1)]
 
     @asynccontextmanager
-    async def turn(self, failed_last_time: bool) -> AsyncIterator[None]:
-        """Servers that work go first. So does the newest attempt, since the oldest has no time left to finish."""
+    async def turn(self, server: Server) -> AsyncIterator[None]:
+        """The fewest wasted turns go first. Among equals the newest does, as the oldest has no time left to finish."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting[failed_last_time][ticket] = None
+        queue = self._queues[server.wasted_turns]
+        queue[ticket] = None
         self._admit()
         try:
             await ticket
-            yield
+            try:
+                yield
+            except BaseException:  # A timeout comes as a cancellation.
+                if ticket not in self._admitted:
+                    server.wasted_turns = min(server.wasted_turns + 1, _MAX_WASTED_TURNS)
+                raise
+            server.wasted_turns = 0
         finally:
-            self._waiting[failed_last_time].pop(ticket, None)
+            queue.pop(ticket, None)
             self._end(ticket)
 
     def _admit(self) -> None:
-        while len(self._admitted) < AT_ONCE and (waiting := self._waiting[False] or self._waiting[True]):
-            ticket, _ = waiting.popitem()
+        while len(self._admitted) < AT_ONCE and (queue := next(filter(None, self._queues), None)):
+            ticket, _ = queue.popitem()
             if not ticket.cancelled():
                 self._admitted.add(ticket)
                 ticket.set_result(None)

@@ -12,7 +12,7 @@ import aiohttp_socks
 from aiohttp.connector import Connection
 from yarl import URL
 
-from csr_approver.kube.admission import admission_of
+from csr_approver.kube.admission import Server, admission_of
 from csr_approver.kube.kubeconfig import ClusterEntry
 from csr_approver.kube.proxy import Proxy, proxy_for
 from csr_approver.kube.tls import TlsContext
@@ -27,18 +27,13 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(limit=0, **options)
         self._through, self._is_recovering = proxy, is_recovering
         self._reported: WeakSet[ssl.SSLObject] = WeakSet()
-        self._failed_last_time = False
+        self._server = Server()
 
     async def _create_connection(self, *args: Any, **options: Any) -> Any:
         """aiohttp's hook for subclasses. A cluster that has had no trouble never waits for others."""
-        turn = admission_of(asyncio.get_running_loop()).turn(self._failed_last_time)
+        turn = admission_of(asyncio.get_running_loop()).turn(self._server)
         async with turn if self._is_recovering() else nullcontext():
-            connection = None
-            try:
-                connection = await super()._create_connection(*args, **options)
-            finally:
-                self._failed_last_time = connection is None
-        return connection
+            return await super()._create_connection(*args, **options)
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
         try:

@@ -2,20 +2,23 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 
-from csr_approver.kube.admission import AT_ONCE, COUNTS_FOR_SECONDS, Admission
+import pytest
+
+from csr_approver.kube.admission import AT_ONCE, COUNTS_FOR_SECONDS, Admission, Server
 from tests.support import virtual_time
 
 
 def admitted_at(attempts):
-    """Each is a name, the seconds that it takes, whether it failed last time, and its timeout. They come in order."""
+    """Each is a name, the seconds that it takes, the turns that it has wasted, and its timeout. They come in order."""
     times = {}
 
     async def run():
         admission, began = Admission(), virtual_time.now()
 
-        async def connect(name, seconds, failed_last_time=False, timeout=100):
-            async with asyncio.timeout(timeout), admission.turn(failed_last_time):
+        async def connect(name, seconds, wasted_turns=0, timeout=100):
+            async with asyncio.timeout(timeout), admission.turn(Server(wasted_turns)):
                 times[name] = round(virtual_time.now() - began, 3)
                 await asyncio.sleep(seconds)
 
@@ -32,15 +35,54 @@ def test_a_few_connect_at_once_and_the_newest_goes_next():
 
 
 def test_however_many_servers_hang_one_that_works_waits_for_one_turn():
-    hanging = [(number, 60, True) for number in range(20 * AT_ONCE)]
+    hanging = [(number, 60, 1) for number in range(20 * AT_ONCE)]
     times = admitted_at([*hanging[:AT_ONCE], ("works", 0.1), *hanging[AT_ONCE:]])
     assert times["works"] == COUNTS_FOR_SECONDS
     assert len(times) == len(hanging) + 1
 
 
 def test_an_attempt_that_times_out_gives_up_its_turn_or_its_place():
-    running = [(number, 60, False, 0.5) for number in range(AT_ONCE)]
-    waiting = [(f"gone-{number}", 60, False, (0.2, 0.5)[number % 2]) for number in range(2 * AT_ONCE)]
+    running = [(number, 60, 0, 0.5) for number in range(AT_ONCE)]
+    waiting = [(f"gone-{number}", 60, 0, (0.2, 0.5)[number % 2]) for number in range(2 * AT_ONCE)]
     patient = [(f"patient-{number}", 60) for number in range(AT_ONCE)]
     times = admitted_at([*running, *patient, *waiting])
     assert [times[name] for name, _ in patient] == [0.5] * AT_ONCE
+
+
+async def refuses():
+    raise ConnectionRefusedError
+
+
+async def hangs():
+    await asyncio.Event().wait()
+
+
+async def works():
+    await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize(("outage", "attempts"), [(refuses, 50), (hangs, 3)])
+def test_after_a_short_outage_a_server_goes_ahead_of_hundreds_that_keep_hanging(outage, attempts):
+    async def run():
+        admission, ours = Admission(), Server()
+
+        async def attempt(server, connect):
+            with suppress(OSError):
+                async with asyncio.timeout(4), admission.turn(server):
+                    await connect()
+
+        async def keep_hanging(server, start):
+            await asyncio.sleep(start)
+            while True:
+                await attempt(server, hangs)
+
+        others = [asyncio.create_task(keep_hanging(Server(), number / 75)) for number in range(300)]
+        await asyncio.sleep(60)
+        for _ in range(attempts):
+            await attempt(ours, outage)
+        wasted, began = ours.wasted_turns, virtual_time.now()
+        await attempt(ours, works)
+        assert not any(task.done() for task in others)
+        return wasted, ours.wasted_turns, virtual_time.now() - began < COUNTS_FOR_SECONDS
+
+    assert virtual_time.run(run()) == (attempts if outage is hangs else 0, 0, True)
