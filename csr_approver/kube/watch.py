@@ -108,25 +108,34 @@ class Watch:
 
     async def _sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._wants_list.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._wants_list.wait()
 
     async def _attempt(self) -> None:
         """One list, and the watches after it. Raises ApiError if the next attempt must back off.
 
         Every failure leads to a new list, because etcd may have been restored while we were not connected.
+        The first one cuts a running list short. After that a list runs to its end, so that a fault that lasts, in the
+        watch or in one part of the list, does not hide the rest.
         """
         self._wants_list.clear()
         self._listed_at = self._watched_until = -math.inf
         self._wants_short_watch, self._version, self._goal = self.error is not None, "0", None
-        verb, began, listed, watching = "list", loop_time(), math.inf, None
+        verb, began, listed, fail_fast = "list", loop_time(), math.inf, self.error is None
+        tasks: list[asyncio.Task[None]] = []
         try:
             self._version = str(await self._server_version())
-            list_is_done = asyncio.Event()
-            watching = asyncio.create_task(self._keep_watching(list_is_done))
-            await self._list()
-            list_is_done.set()
-            verb, self._listed_at, listed = "watch", began, loop_time()
-            self._note_proof()
+            listing = asyncio.create_task(self._list(fail_fast))
+            watching = asyncio.create_task(self._keep_watching(listing))
+            tasks += listing, watching
+            await asyncio.wait(tasks if fail_fast else [listing], return_when=asyncio.FIRST_COMPLETED)
+            if listing.done():
+                listing.result()
+                self._listed_at, listed = began, loop_time()
+                self._note_proof()
+                if self._wants_list.is_set():
+                    self._end_long_watch()
+            verb = "watch"
             await watching
         except ApiError as error:
             self._observer.restarted(self)
@@ -136,10 +145,9 @@ class Watch:
             if not steady:
                 raise
         finally:
-            if watching:
-                await _cancel(watching)
+            await _cancel(*tasks)
 
-    async def _list(self) -> None:
+    async def _list(self, fail_fast: bool) -> None:
         newer = set[str]()
         self._missing, self._newer_than_list = self._cache.begin_list(), newer
 
@@ -148,12 +156,14 @@ class Watch:
             if key not in newer:
                 self._cache.put(item)
 
-        parts = []
+        parts: list[asyncio.Task[None]] = []
         try:
             for query in self._cache.list_parts():
+                if parts:  # The one before may have been told to retry later.
+                    await self._client.cool_down()
                 parts.append(asyncio.create_task(list_objects(self._client, self.resource, self._query | query, put)))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(asyncio.shield(parts[-1]), SHORT_LIST_SECONDS)
+                await asyncio.wait(parts[-1:], timeout=SHORT_LIST_SECONDS)
+            await asyncio.wait(parts, return_when=asyncio.FIRST_EXCEPTION if fail_fast else asyncio.ALL_COMPLETED)
             await asyncio.gather(*parts)
         finally:
             await _cancel(*parts)
@@ -162,10 +172,10 @@ class Watch:
         self._missing.clear()  # An emptied set keeps its memory.
         self._newer_than_list = None
 
-    async def _keep_watching(self, list_is_done: asyncio.Event) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(list_is_done.wait(), SHORT_LIST_SECONDS)
-        while not self._wants_list.is_set():
+    async def _keep_watching(self, listing: asyncio.Task[None]) -> None:
+        """Until the list is over, and a new one is wanted."""
+        await asyncio.wait([listing], timeout=SHORT_LIST_SECONDS)
+        while not (listing.done() and self._wants_list.is_set()):
             delivered_until = await (self._watch(1) if self._wants_short_watch else self._watch_until_interrupted())
             asked = loop_time()
             version = await self._server_version()

@@ -118,16 +118,38 @@ def test_an_expired_continue_token_loses_nothing(api, proxy, start):
     assert fault.hits == 2
 
 
+def of_signer(signer):
+    return lambda seen: signer in seen.query.get("fieldSelector", "")
+
+
 @pytest.mark.parametrize("slow", [CLIENT_SIGNER, SERVING_SIGNER])
 def test_a_long_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, launch, slow):
     api.put_node(node("n1", "n1"))
     names = {CLIENT_SIGNER: api.file(renewal("n1")), SERVING_SIGNER: api.file(serving("n1", "n1"))}
     released = threading.Event()
-    proxy.inject(faults.held_until(released), "list", when=lambda seen: slow in seen.query.get("fieldSelector", ""))
+    proxy.inject(faults.held_until(released), "list", when=of_signer(slow))
     approver, late = launch("--kubeconfig", proxy.kubeconfig), names.pop(slow)
     approver.await_decision(*names.values(), "approve")
     assert (approver.get("/readyz")[0], api.state(late)) == (503, "Pending")
+
+    wait_for(lambda: proxy.open_watches(WATCHED), "the watch")
+    proxy.cut_watches(WATCHED)
+    approver.wait_for(lambda: approver.metric("watch_restarts_total", resource=WATCHED), "the cut to be noticed")
+    approver.await_decision(api.file((serving("n1", "n1"), renewal("n1"))[slow == SERVING_SIGNER]), "approve")
     released.set()
+    approver.ready().await_decision(late, "approve")
+
+
+@pytest.mark.parametrize("failing", [CLIENT_SIGNER, SERVING_SIGNER])
+def test_a_failing_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, launch, failing):
+    api.put_node(node("n1", "n1"))
+    names = {CLIENT_SIGNER: api.file(renewal("n1")), SERVING_SIGNER: api.file(serving("n1", "n1"))}
+    proxy.inject(faults.status(500), "list", when=of_signer(failing))
+    proxy.inject(faults.slow(3), "list", when=of_signer(*names.keys() - {failing}))
+    approver, late = launch("--kubeconfig", proxy.kubeconfig), names.pop(failing)
+    approver.await_decision(*names.values(), "approve")
+    assert (approver.metric("synced"), api.state(late)) == (0, "Pending")
+    proxy.heal()
     approver.ready().await_decision(late, "approve")
 
 

@@ -108,6 +108,33 @@ def test_the_watch_runs_beside_a_slow_list_and_wins_over_it_but_proves_nothing_y
     assert store.names == {"a", "b", "d"}
 
 
+def test_a_watch_that_keeps_failing_beside_a_slow_list_is_reported_at_once_and_lets_the_next_list_end(proxy, follow):
+    released = threading.Event()
+    proxy.inject(faults.held_until(released), "list", when=lambda seen: "continue" in seen.query)
+    proxy.inject(faults.status(500), "watch")
+    store = follow()
+    versions(proxy, 2)
+    time.sleep(2)  # longer than the backoff before a third list
+    assert (store.lists, len(store.errors), store.names) == (2, 1, {"a", "b"})
+    released.set()
+    wait_for(lambda: "c" in store.names, "the end of the list")
+
+
+def test_a_list_that_is_asked_for_during_a_slow_one_follows_it_and_the_watch_goes_on(api, proxy, follow):
+    released = threading.Event()
+    proxy.inject(faults.held_until(released), "list", when=lambda seen: "continue" in seen.query)
+    store = follow()
+    wait_for(proxy.open_watches, "the watch")
+    store.loop.call_soon_threadsafe(store.watch.relist)
+    versions(proxy, 3)  # the one that was ended, a short one, and a long one
+    api.put_node(node("d"))
+    wait_for(lambda: "d" in store.names, "the event")
+    assert store.lists == 1
+    released.set()
+    wait_for(lambda: store.lists == 2, "the second list", timeout=30)
+    assert store.errors == []
+
+
 def test_a_proof_is_one_short_watch_from_the_last_event_and_then_it_is_idle_again(api, proxy, following):
     created = api.call("POST", NODES, node("d"))["metadata"]["resourceVersion"]
     wait_for(lambda: "d" in following.names, "the event")
