@@ -43,7 +43,8 @@ async def for_each_cluster(
 async def _load_in_time(credentials: Credentials) -> None:
     limit = credentials.config.request_timeout or TIMEOUT
     try:
-        await asyncio.wait_for(credentials.get(), limit)
+        async with asyncio.timeout(limit):
+            await credentials.get()
     except TimeoutError:
         raise ConfigError(
             f"{credentials.config.source}: no credentials after {limit:.0f} s; "

@@ -46,7 +46,8 @@ class ClusterSupervisor:
             except Exception as error:  # If this task ended, the whole fleet would fail its liveness probe.
                 runner.log.error("a fault in csr-approver while stopping; please report it", error)
             with suppress(TimeoutError):
-                await asyncio.wait_for(must_stop, _RESTART_AFTER)
+                async with asyncio.timeout(_RESTART_AFTER):
+                    await must_stop
 
 
 def _connection(target: Target) -> object:

@@ -20,7 +20,8 @@ class Budget:
             while (wait := self._next - loop_time()) > 1e-6:
                 self._refunded.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._refunded.wait(), wait)
+                    async with asyncio.timeout(wait):
+                        await self._refunded.wait()
             self.charge(1)
 
     def charge(self, requests: int) -> None:

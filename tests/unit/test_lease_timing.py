@@ -26,7 +26,8 @@ def attempts(renew_every, second_fails_after=None, leads=True, seconds=13):
 
     async def lead():
         with suppress(TimeoutError):
-            await asyncio.wait_for(Timed(None, "", "a", virtual_time.now).run(lambda _: None, renew_every), seconds)
+            async with asyncio.timeout(seconds):
+                await Timed(None, "", "a", virtual_time.now).run(lambda _: None, renew_every)
 
     virtual_time.run(lead())
     return [round(time - times[0], 1) for time in times]
