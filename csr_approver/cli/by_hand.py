@@ -44,6 +44,8 @@ def run(verb: str, names: tuple[str, ...], reason: str, yes: bool, output_format
     if is_data and not yes:
         raise ConfigError(f"-o {output_format} asks no question, so it needs --yes")
     selection = Selection.of_command(flags)
+    if selection.installed:
+        selection.installed.check_namespace_is_trusted()
 
     async def propose() -> _Proposal:
         target = await selection.only_target()

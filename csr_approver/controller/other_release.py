@@ -25,8 +25,9 @@ async def warn_about_other_release(target: Target) -> None:
                 if not release.is_fleet and _digest(release) != target.policy.digest:
                     Log(target.name).warning(
                         f"release {release} has another policy than this process ({target.policy_source}), which may "
-                        "approve what the release holds or denies. Pass --deployed to use the release's policy. "
-                        "To look without approving, run `csr-approver status --deployed`"
+                        "approve what the release holds or denies. If the release is yours, pass "
+                        f"--deployed -n {release.namespace} to use its policy. To look without approving, run "
+                        "`csr-approver status --deployed`"
                     )
 
 

@@ -56,12 +56,12 @@ class Installed:
             self.is_fleet = self.installations[0].release.is_fleet
 
     def check_namespace_is_trusted(self) -> None:
-        """Before we approve by its policy: anyone with a namespace can make what looks like a release there."""
+        """Before a decision rests on its policy: anyone with a namespace can make what looks like a release there."""
         for release, *_ in self.installations:
             if release.namespace != (self._namespace or "kube-system"):
                 raise ConfigError(
                     f"--deployed found the release {release}, but anyone who can write in that namespace could have "
-                    f"made it; if it is yours, pass -n {release.namespace} to approve by its policy"
+                    f"made it; if it is yours, pass -n {release.namespace} to use its policy"
                 )
 
     async def read(self) -> Clusters:

@@ -103,8 +103,9 @@ def test_it_approves_by_a_release_outside_kube_system_only_if_the_namespace_is_n
     request.addfinalizer(lambda: api.call("DELETE", f"{path}/csr-approver"))
     api.file(bootstrap("stranger", name="join"))
 
-    result = approver.run("--once", "--deployed", *admin)
-    assert (result.returncode, "pass -n default" in result.stderr, api.state("join")) == (2, True, "Pending")
+    for command in (["--once"], ["approve", "join", "--reason=new", "--yes"], ["deny", "join", "--reason=no", "--yes"]):
+        result = approver.run(*command, "--deployed", *admin)
+        assert (result.returncode, "pass -n default" in result.stderr, api.state("join")) == (2, True, "Pending")
     assert "1 would be approved" in approver.run("--once", "--dry-run", "--deployed", *admin).stdout
     assert (approver.run("--once", "--deployed", "-ndefault", *admin).returncode, api.state("join")) == (0, "Approved")
 

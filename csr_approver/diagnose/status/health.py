@@ -32,7 +32,8 @@ def release_problems(release: Release, workload: Workload | ApiError, policy_err
     if not workload.wanted_pods:
         yield Problem("NoPodReady", f"Deployment {release} is scaled to 0, so nothing is approved; scale it up")
     elif not workload.ready_pods:
-        way_out = "If no node can run one, approve from here with `csr-approver --once --deployed`"
+        once = f"csr-approver --once --deployed -n {release.namespace}"
+        way_out = f"If no node can run one, and the release is yours, approve from here with `{once}`"
         yield Problem("NoPodReady", f"no pod of Deployment {release} is ready; {why}. {way_out}")
     elif not workload.is_rolled_out:
         message = f"the rollout of Deployment {release} is not finished, so its pods may have an older policy"
