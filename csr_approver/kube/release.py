@@ -12,7 +12,7 @@ from csr_approver.kube.listing import list_objects
 from csr_approver.kube.resources import CONFIG_MAPS, SECRETS, Resource
 
 LABELS = "app.kubernetes.io/name=csr-approver,app.kubernetes.io/component in (policy, fleet-policy)"
-_DEPLOYMENTS = Resource("apps", "deployments")
+_DEPLOYMENTS = Resource("apps", "deployments", is_namespaced=True)
 
 
 class MountedSecret(NamedTuple):

@@ -13,6 +13,7 @@ class Resource(NamedTuple):
     subresource: str = ""
     version: str = "v1"
     older_version: str = ""  # to ask for when `version` is not found; the fields that we read are the same
+    is_namespaced: bool = False  # If so, an empty `namespace` means all of them.
 
     def __str__(self) -> str:
         """As an RBAC rule names it."""
@@ -47,11 +48,11 @@ CSRS = Resource("certificates.k8s.io", "certificatesigningrequests")
 APPROVAL = CSRS._replace(subresource="approval")
 SIGNERS = Resource("certificates.k8s.io", "signers")
 NODES = Resource("", "nodes")
-CONFIG_MAPS = Resource("", "configmaps")
-SECRETS = Resource("", "secrets")
-EVENTS = Resource("", "events", "default")  # where Events about cluster-wide objects live
-LEASES = Resource("coordination.k8s.io", "leases")
+CONFIG_MAPS = Resource("", "configmaps", is_namespaced=True)
+SECRETS = Resource("", "secrets", is_namespaced=True)
+EVENTS = Resource("", "events", "default", is_namespaced=True)  # where Events about cluster-wide objects live
+LEASES = Resource("coordination.k8s.io", "leases", is_namespaced=True)
 REVIEWS = Resource("authorization.k8s.io", "subjectaccessreviews")
-MACHINES = Resource("cluster.x-k8s.io", "machines", version="v1beta2", older_version="v1beta1")
+MACHINES = Resource("cluster.x-k8s.io", "machines", version="v1beta2", older_version="v1beta1", is_namespaced=True)
 CLUSTERS = MACHINES._replace(plural="clusters")
 SELF_REVIEWS = Resource("authorization.k8s.io", "selfsubjectaccessreviews")

@@ -10,11 +10,14 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from csr_approver.kube import answers, listing
+from csr_approver.kube import answers, listing, resources
 from csr_approver.kube import watch as module
 from csr_approver.kube.resources import NODES as RESOURCE
 from dev.api import NODES
+from dev.cluster_api import cluster, machine
+from dev.discovery import put_secret
 from dev.objects import node, renewal
 from dev.processes import wait_for
 from tests.support import proxy as faults
@@ -292,3 +295,33 @@ def test_a_list_that_never_ends_is_an_error(proxy, follow):
     proxy.inject(faults.stream(b'{"metadata": {"resourceVersion": "1", "continue": "again"}, "items": []}'), "list")
     store = follow()
     assert "goes round in a circle" in wait_for(lambda: store.errors, "the failure")[0]
+
+
+@pytest.mark.parametrize("resource", [resources.MACHINES, resources.CLUSTERS, resources.SECRETS], ids=str)
+def test_the_version_check_across_namespaces_makes_the_server_read_no_object(
+    second_plane, other, cluster_api, resource
+):
+    """Reading 10,000 Machines for each proof took the server longer than we wait for one."""
+
+    def objects_read():
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(other.raw("GET", "/metrics").data.decode())
+            for sample in family.samples
+            if sample.name.endswith("_list_fetched_objects_total") and resource.plural in str(sample.labels)
+        )
+
+    async def check():
+        async with connected(second_plane.admin_kubeconfig) as client:
+            await listing.list_objects(client, resource, {}, lambda _: None)
+            after_list = objects_read()
+            await listing.list_by_name(client, resource, "absent")
+            return after_list, objects_read()
+
+    cluster_api.put(cluster("blue", "fleet"))
+    cluster_api.put(machine("m1", namespace="fleet"))
+    put_secret(other, "fleet", "blue", {})
+    before = objects_read()
+    after_list, after_check = asyncio.run(check())
+    other.call("DELETE", "/api/v1/namespaces/fleet/secrets/blue")
+    assert before < after_list == after_check

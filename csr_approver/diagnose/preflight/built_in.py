@@ -13,7 +13,7 @@ _ANY_TOKEN = Requester(
     "system:bootstrap:abcdef", (*(f"system:bootstrappers{group}" for group in _GROUPS), "system:authenticated")
 )
 _JOIN = Permission("create", CSRS._replace(subresource="nodeclient"))
-_PODS = Resource("", "pods", "kube-system")
+_PODS = Resource("", "pods", "kube-system", is_namespaced=True)
 _APPROVER_NAMES = ("csrapproving", "certificatesigningrequest-approving-controller")
 
 
