@@ -8,6 +8,7 @@ from typing import Protocol
 from aiohttp import web
 
 from csr_approver.errors import ConfigError
+from csr_approver.observe.exposition import paced
 from csr_approver.observe.metrics import Metrics, State
 
 
@@ -31,7 +32,7 @@ class Observed(Protocol):
 @asynccontextmanager
 async def serve(address: tuple[str, int], metrics: Metrics, observed: Observed) -> AsyncIterator[None]:
     async def scrape(_: web.Request) -> web.Response:
-        body = metrics.render(observed.states(), observed.invalid, observed.is_healthy)
+        body = paced(metrics.render(observed.states(), observed.invalid, observed.is_healthy))
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     def probe(failure: Callable[[], str]) -> Callable[[web.Request], Awaitable[web.Response]]:

@@ -6,8 +6,9 @@ library format a few series at a time.
 """
 
 import asyncio
+import time
 from bisect import bisect_left
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -18,6 +19,17 @@ SERIES_PER_PART = 200
 
 Labels = tuple[str, ...]
 V = TypeVar("V")
+
+
+async def paced(parts: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """Lets other tasks run between parts, then goes on for as long as they took, so that a busy process answers too."""
+    until = 0.0
+    for part in parts:
+        yield part
+        if (paused := time.monotonic()) >= until:
+            await asyncio.sleep(0)
+            resumed = time.monotonic()
+            until = resumed + (resumed - paused)
 
 
 class _Part(NamedTuple):
@@ -34,7 +46,7 @@ class Family(Generic[V]):
         self._name, self._text, self._labels = name, text, labels
         self.series = series or {}
 
-    async def render(self) -> AsyncIterator[bytes]:
+    def render(self) -> Iterator[bytes]:
         series = list(self.series.items())
         for start in range(0, len(series) or 1, SERIES_PER_PART):
             family: Any = self.kind(self._name, self._text, labels=self._labels)
@@ -42,7 +54,6 @@ class Family(Generic[V]):
                 family.add_metric(labels, *self._sampled(value))
             text = generate_latest(_Part(family))
             if start:
-                await asyncio.sleep(0)
                 text = text.split(b"\n", 2)[2]  # A family has its HELP and TYPE lines only once.
             yield text
 

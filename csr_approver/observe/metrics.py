@@ -1,7 +1,7 @@
 """The Prometheus metrics. No label holds a node's or a CSR's name. docs/metrics.md is the reference."""
 
 import platform
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Info, ProcessCollector, generate_latest
@@ -75,14 +75,11 @@ class Metrics:
             for labels in [labels for labels in family.series if labels[0] == cluster]:
                 del family.series[labels]
 
-    async def render(
-        self, states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool
-    ) -> AsyncIterator[bytes]:
+    def render(self, states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool) -> Iterator[bytes]:
         """`invalid` says, for each cluster, whether its kubeconfig or policy is."""
         yield generate_latest(self._registry)
         for family in (*self._accumulated, *_gauges(states, invalid, is_healthy)):
-            async for part in family.render():
-                yield part
+            yield from family.render()
 
 
 def _gauges(states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool) -> Iterator[Gauge]:

@@ -2,20 +2,15 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import prometheus_client as library
 import pytest
 
-from csr_approver.observe.exposition import SERIES_PER_PART, Counter, Histogram
+from csr_approver.observe import exposition
+from csr_approver.observe.exposition import SERIES_PER_PART, Counter, Histogram, paced
 
 BOUNDS = (0.005, 1, 2.5)
-
-
-def parts(family):
-    async def collect():
-        return [part async for part in family.render()]
-
-    return asyncio.run(collect())
 
 
 def text_of(metric):
@@ -38,7 +33,8 @@ def test_the_parts_add_up_to_what_the_library_prints(series, expected_parts):
         their_histogram.labels(*labels).observe(value)
 
     for ours, theirs in ((counter, their_counter), (histogram, their_histogram)):
-        assert (b"".join(parts(ours)), len(parts(ours))) == (text_of(theirs), expected_parts)
+        parts = list(ours.render())
+        assert (b"".join(parts), len(parts)) == (text_of(theirs), expected_parts)
 
 
 def test_other_work_runs_between_the_parts_and_may_change_the_series():
@@ -48,6 +44,25 @@ def test_other_work_runs_between_the_parts_and_may_change_the_series():
 
     async def scrape():
         asyncio.get_running_loop().call_soon(counter.series.clear)
-        return [(part.count(b"requests_total{"), len(counter.series)) async for part in counter.render()]
+        return [(part.count(b"requests_total{"), len(counter.series)) async for part in paced(counter.render())]
 
     assert asyncio.run(scrape()) == [(SERIES_PER_PART, 2 * SERIES_PER_PART), (SERIES_PER_PART, 0)]
+
+
+@pytest.mark.parametrize(("others_take", "pauses"), [(0, 100), (10, 10), (1000, 1)])
+def test_a_scrape_pauses_less_often_the_busier_the_process_is(monkeypatch, others_take, pauses):
+    clock = SimpleNamespace(now=0, pauses=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(exposition, "time", clock)
+
+    def other_work():
+        clock.now += others_take
+        clock.pauses += 1
+        asyncio.get_running_loop().call_soon(other_work)
+
+    async def scrape():
+        asyncio.get_running_loop().call_soon(other_work)
+        async for _ in paced([b""] * 100):
+            clock.now += 1
+        return clock.pauses
+
+    assert asyncio.run(scrape()) == pauses
