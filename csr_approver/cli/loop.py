@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from csr_approver.cli import signals
+from csr_approver.kube.transport import LARGE_READ
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ def run(work: Coroutine[Any, Any, T], many_connections: bool = False) -> T:
 
     # asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory. It has no setting.
     # The smaller size makes long lists slower to read.
-    sslproto.SSLProtocol.max_size = (8 if many_connections else 64) * 1024
+    sslproto.SSLProtocol.max_size = 8 * 1024 if many_connections else LARGE_READ
 
     async def main() -> T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)

@@ -63,7 +63,7 @@ class Client:
         self._observe = observe
         self._not_before = self._recovering_until = 0.0
         self._session = new_session(
-            cluster, is_recovering=lambda: one_of_many and time.monotonic() < self._recovering_until
+            cluster, is_recovering=(lambda: time.monotonic() < self._recovering_until) if one_of_many else None
         )
 
     async def close(self) -> None:

@@ -18,12 +18,13 @@ from csr_approver.kube.proxy import Proxy, proxy_for
 from csr_approver.kube.tls import TlsContext
 
 _SOCKS_PORT = 1080
+LARGE_READ = 64 * 1024
 
 
 class _Connector(aiohttp.TCPConnector):
     """Waits its turn to reconnect, reports the server's certificate, and names the proxy in that proxy's errors."""
 
-    def __init__(self, proxy: Proxy | None, is_recovering: Callable[[], bool], **options: Any) -> None:
+    def __init__(self, proxy: Proxy | None, is_recovering: Callable[[], bool] | None, **options: Any) -> None:
         super().__init__(limit=0, **options)
         self._through, self._is_recovering = proxy, is_recovering
         self._reported: WeakSet[ssl.SSLObject] = WeakSet()
@@ -32,8 +33,13 @@ class _Connector(aiohttp.TCPConnector):
     async def _create_connection(self, *args: Any, **options: Any) -> Any:
         """aiohttp's hook for subclasses. A cluster that has had no trouble never waits for others."""
         turn = admission_of(asyncio.get_running_loop()).turn(self._server)
-        async with turn if self._is_recovering() else nullcontext():
-            return await super()._create_connection(*args, **options)
+        async with turn if self._is_recovering and self._is_recovering() else nullcontext():
+            connection = await super()._create_connection(*args, **options)
+        # A fleet's connections read little in each turn of the event loop, to save memory. At that pace the Machines,
+        # which every cluster waits for, would take thousands of turns to list.
+        if not self._is_recovering and (tls := getattr(connection.transport, "_ssl_protocol", None)):
+            tls.max_size = LARGE_READ
+        return connection
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
         try:
@@ -63,9 +69,9 @@ class _SocksConnector(_Connector, aiohttp_socks.ProxyConnector):
 
 
 def new_session(
-    cluster: ClusterEntry, keep_alive: bool = True, is_recovering: Callable[[], bool] = lambda: False
+    cluster: ClusterEntry, keep_alive: bool = True, is_recovering: Callable[[], bool] | None = None
 ) -> aiohttp.ClientSession:
-    """Without `keep_alive`, each request has a new connection."""
+    """Without `keep_alive`, each request has a new connection. `is_recovering` is for one of a fleet's clusters."""
     reuse: dict[str, Any] = {"keepalive_timeout": 30} if keep_alive else {"force_close": True}
     proxy = proxy_for(URL(cluster.server), cluster.proxy_url)
     url = proxy.url if proxy else None

@@ -5,6 +5,7 @@ import json
 import signal
 import threading
 import time
+from asyncio import sslproto
 from contextlib import ExitStack, suppress
 from itertools import pairwise
 from types import SimpleNamespace
@@ -325,3 +326,23 @@ def test_the_version_check_across_namespaces_makes_the_server_read_no_object(
     after_list, after_check = asyncio.run(check())
     other.call("DELETE", "/api/v1/namespaces/fleet/secrets/blue")
     assert before < after_list == after_check
+
+
+@pytest.mark.parametrize("one_of_many", [True, False])
+def test_in_a_fleet_only_the_management_cluster_is_read_in_large_pieces(api, kubeconfig, monkeypatch, one_of_many):
+    monkeypatch.setattr(sslproto.SSLProtocol, "max_size", 8 * 1024)
+    for name in "abc":
+        api.call("POST", NODES, {"metadata": {"name": name, "annotations": {"padding": "x" * 200_000}}})
+
+    async def largest_piece():
+        largest = 0
+        async with (
+            connected(kubeconfig, one_of_many=one_of_many) as client,
+            client.stream("list", RESOURCE, {}, 60) as chunks,
+        ):
+            async for chunk in chunks:
+                largest = max(largest, len(chunk))
+                time.sleep(0.03)  # The loop is busy, and the socket fills.
+        return largest
+
+    assert (asyncio.run(largest_piece()) <= 48 * 1024) == one_of_many

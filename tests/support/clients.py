@@ -8,8 +8,8 @@ from csr_approver.kube.credentials import Credentials
 
 
 @asynccontextmanager
-async def connected(path):
-    client = Client(Credentials(kubeconfig.find(path, None)))
+async def connected(path, **options):
+    client = Client(Credentials(kubeconfig.find(path, None)), **options)
     try:
         yield client
     finally:
