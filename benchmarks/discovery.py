@@ -8,15 +8,16 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks import rig
+from benchmarks.latency import IDLE
 from benchmarks.rig import Options, Result, spread
 from csr_approver.kube import lease
 from dev import cluster_api
-from dev.api import in_parallel
+from dev.api import Api, in_parallel
 from dev.approver import Approver
 from dev.cluster_api import ClusterApi
 from dev.controlplane import ControlPlane
 from dev.discovery import put_cluster
-from dev.objects import node
+from dev.objects import node, serving
 
 CLUSTERS, MACHINES = 1000, 10
 SCRAPES = 10
@@ -24,13 +25,20 @@ FROZEN_SECONDS = 80  # Every watch and every Lease runs out.
 NODES = {f"node-{number}": f"10.0.0.{number + 1}" for number in range(MACHINES)}
 
 
+class _Delays(NamedTuple):
+    """In milliseconds."""
+
+    renewal: float
+    serving: float
+
+
 class _Round(NamedTuple):
     started: float
     peak: float
     idle: float
     scrape: float
-    together: float
-    alone: float
+    together: _Delays
+    alone: _Delays
     added: float
     lapses: int
     recovered: float
@@ -75,7 +83,17 @@ def _when_served(approver: Approver, clusters: int) -> float:
         return None
 
     approver.wait_for(all_have_led, "every Lease", 300)
-    return approver.wait_for(all_are_served, "every watch", 300)
+    return approver.wait_for(all_are_served, "every watch", 600)
+
+
+def _delays(api: Api) -> _Delays:
+    """A renewal needs no proof that our Machines are current. A serving request on an idle cluster waits for one."""
+    renewal, waits = rig.median_latency(api, nodes=MACHINES), []
+    with rig.Stopwatch(api) as stopwatch:
+        for name, address in list(NODES.items())[:3]:
+            time.sleep(IDLE)
+            waits.append(stopwatch.delay(api.file(serving(name, address))))
+    return _Delays(renewal, median(waits) * 1000)
 
 
 def _recovery(approver: Approver, clusters: int) -> float:
@@ -116,7 +134,7 @@ def _round(clusters: int) -> _Round:
         policy.write_text("machines: {enabled: true, namespace: cluster-0, clusterName: blue}")
         flags = ["--leader-elect", f"--policy={policy}", f"--management-kubeconfig={management.admin_kubeconfig}"]
         with Approver(measured.folder / "alone.log", f"--kubeconfig={measured.folder}/cluster-0", *flags) as single:
-            alone = rig.median_latency(measured.api, nodes=MACHINES)
+            alone = _delays(measured.api)
             single.terminate()  # It releases the Lease.
         in_parallel(lambda number: _add(objects, (left, right)[number % 2], f"cluster-{number}"), range(1, clusters))
 
@@ -127,7 +145,7 @@ def _round(clusters: int) -> _Round:
         with replica() as approver:
             started = _when_served(approver, clusters) - began
             idle = rig.idle_percent(approver)
-            together = rig.median_latency(measured.api, nodes=MACHINES)
+            together = _delays(measured.api)
             before = rig.cpu_seconds(approver)
             for _ in range(SCRAPES):
                 approver.get("/metrics")
@@ -153,7 +171,9 @@ def discovery(options: Options) -> Iterator[Result]:
     yield Result("The same, idle, with election on", f"{spread(idle, 1)}% of a core", "under 25%", median(idle) < 25)
     yield Result("The same, idle, as a standby", f"{spread(standby, 1)}% of a core", "under 25%", median(standby) < 25)
     yield Result("The same: one scrape of the metrics", f"{spread(scrape, 1)} s of CPU")
-    yield rig.at_most(2, "The same: one request, against a single cluster", together, alone)
+    for field, work in enumerate(("one renewal", "one serving request on an idle cluster")):
+        many, one = ([delays[field] for delays in column] for column in (together, alone))
+        yield rig.at_most(2, f"The same: {work}, against a single cluster", many, one)
     yield Result("The same, after losing every connection", f"{spread(recovered)} s, and {spread(peak_after)} MiB")
     yield Result("The same: serving a new cluster", f"{spread(added, 1)} s", "10 s", max(added) <= 10)
     yield Result(
