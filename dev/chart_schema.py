@@ -2,9 +2,9 @@
 
 import json
 
-from csr_approver.core.policy_file import json_schema
 from csr_approver.core.recognizers import RECOGNIZERS
 from csr_approver.fleet.discovery import MODES
+from csr_approver.policy.file import json_schema
 from dev.objects import Json
 from dev.programs import ROOT
 

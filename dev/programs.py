@@ -22,7 +22,7 @@ _CONDA = {
     **dict.fromkeys(
         ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl", "kubelet"), _KUBERNETES
     ),
-    **dict.fromkeys(("kube-scheduler", "kube-proxy"), _KUBERNETES),
+    **dict.fromkeys(("kube-scheduler", "kube-proxy", "kubeadm"), _KUBERNETES),
     "helm": ("kubernetes-helm=4.2.0",),
     "actionlint": ("actionlint=1.7.12",),
     "jq": ("jq=1.7.1",),

@@ -16,11 +16,15 @@ def rule(group: str, resource: str, *verbs: str, names: Iterable[str] = ()) -> J
 
 
 APPROVER_RULES = {
-    "csrs": rule(CERTIFICATES, "certificatesigningrequests", "list", "watch"),
+    "csrs": rule(CERTIFICATES, "certificatesigningrequests", "get", "list", "watch"),
     "approval": rule(CERTIFICATES, "certificatesigningrequests/approval", "patch"),
     "signers": rule(CERTIFICATES, "signers", "approve", names=(CLIENT_SIGNER, SERVING_SIGNER)),
     "reviews": rule("authorization.k8s.io", "subjectaccessreviews", "create"),
     "nodes": rule("", "nodes", "get", "list", "watch"),
+    "services": rule("", "services", "list"),
+    "servicecidrs": rule("networking.k8s.io", "servicecidrs", "list"),
+    "endpointslices": rule("discovery.k8s.io", "endpointslices", "get", names=["kubernetes"]),
+    "cluster-info": rule("", "configmaps", "get", names=["cluster-info"]),
     "events": rule("", "events", "create"),
     "leases": rule("coordination.k8s.io", "leases", "get", "create", "update"),
 }

@@ -8,13 +8,13 @@ import click
 from csr_approver.cli import loop, output
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection, describe_policy, identify_policy
+from csr_approver.commands.by_hand import Preview, authenticated_user, preview
+from csr_approver.commands.cluster import connect
 from csr_approver.controller.approval import add_condition, new_condition, was_refused
 from csr_approver.controller.target import Target
 from csr_approver.core.decision import Verdict
 from csr_approver.core.pkcs10 import Unreadable
 from csr_approver.core.request import CLIENT_SIGNER, Request
-from csr_approver.diagnose.by_hand import Preview, authenticated_user, preview
-from csr_approver.diagnose.cluster import connect
 from csr_approver.errors import ConfigError
 from csr_approver.kube.client import ApiError, Json
 from csr_approver.kube.clock import ServerClock

@@ -10,10 +10,10 @@ from csr_approver.cli.clusters import for_each_cluster
 from csr_approver.cli.output import Format
 from csr_approver.cli.progress import progress_bar
 from csr_approver.cli.selection import Selection, describe_policy, identify_policy
-from csr_approver.diagnose import certificates as diagnosis
-from csr_approver.diagnose.certificates import ADVICE, Certificates, NodeCertificates
-from csr_approver.diagnose.deployment import Deployment
-from csr_approver.diagnose.problem import Problem
+from csr_approver.commands import certificates as diagnosis
+from csr_approver.commands.certificates import ADVICE, Certificates, NodeCertificates
+from csr_approver.commands.deployment import Deployment
+from csr_approver.commands.problem import Problem
 from csr_approver.kube.client import Client, Json
 from csr_approver.text import counted, listed, shown, timestamp
 

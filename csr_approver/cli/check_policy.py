@@ -7,11 +7,11 @@ import click
 from csr_approver.cli import output
 from csr_approver.cli.inputs import read_input
 from csr_approver.cli.output import Format
-from csr_approver.core.chart_policy import policies_in
 from csr_approver.core.policy import Policy
-from csr_approver.core.policy_file import json_schema
-from csr_approver.core.policy_warnings import warnings_about
 from csr_approver.documents import MIB
+from csr_approver.policy.chart_values import policies_in
+from csr_approver.policy.file import json_schema
+from csr_approver.policy.warnings import warnings_about
 
 # A policy may have 1 MiB. In manifests it is indented, and stands beside the chart's other objects.
 _MAX_INPUT_BYTES = 4 * MIB

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from csr_approver.cli.selection import Selection
+from csr_approver.commands.cluster import connect
+from csr_approver.commands.deployment import Deployment
+from csr_approver.commands.problem import Problem
 from csr_approver.controller.target import Target
-from csr_approver.diagnose.cluster import connect
-from csr_approver.diagnose.deployment import Deployment
-from csr_approver.diagnose.problem import Problem
 from csr_approver.errors import ConfigError, as_config_error
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import TIMEOUT, Client
-from csr_approver.kube.credentials import Credentials
 
 T = TypeVar("T")
 

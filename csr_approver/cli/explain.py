@@ -12,11 +12,11 @@ from csr_approver.cli.inputs import read_dump
 from csr_approver.cli.output import Format
 from csr_approver.cli.replay import run_replay
 from csr_approver.cli.selection import Selection
-from csr_approver.core.advice import advise
+from csr_approver.commands.advice import advise
+from csr_approver.commands.cluster import connect, evaluate_all, get_request, kubelet_requests, live_sources
+from csr_approver.commands.files import Dump
 from csr_approver.core.decision import Verdict
 from csr_approver.core.request import Request
-from csr_approver.diagnose.cluster import connect, evaluate_all, get_request, kubelet_requests, live_sources
-from csr_approver.diagnose.files import Dump
 from csr_approver.errors import ConfigError
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed, shown

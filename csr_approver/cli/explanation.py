@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from csr_approver.cli import output
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import describe_policy, identify_policy
-from csr_approver.core.advice import Advice
+from csr_approver.commands.advice import Advice
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.request import Request

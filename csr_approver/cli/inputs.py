@@ -6,7 +6,7 @@ from pathlib import Path
 
 from csr_approver.cli import output
 from csr_approver.cli.progress import progress_bar
-from csr_approver.diagnose.files import MAX_FILE_BYTES, Dump
+from csr_approver.commands.files import MAX_FILE_BYTES, Dump
 from csr_approver.documents import MIB, read_file, read_limited
 from csr_approver.text import counted, listed
 

@@ -10,10 +10,10 @@ from csr_approver.cli.clusters import for_each_cluster
 from csr_approver.cli.inputs import read_dump
 from csr_approver.cli.progress import progress_bar
 from csr_approver.cli.selection import Selection, identify_policy
-from csr_approver.diagnose import nodes
-from csr_approver.diagnose.deployment import Deployment
-from csr_approver.diagnose.nodes import NodeSnapshot
-from csr_approver.diagnose.problem import Problem
+from csr_approver.commands import nodes
+from csr_approver.commands.deployment import Deployment
+from csr_approver.commands.nodes import NodeSnapshot
+from csr_approver.commands.problem import Problem
 from csr_approver.errors import ConfigError
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import Client, Json

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from csr_approver.diagnose.suggest.draft import Draft, Entry, Setting
+from csr_approver.commands.suggest.draft import Draft, Entry, Setting
 from csr_approver.text import printable
 from csr_approver.yaml_text import to_yaml
 

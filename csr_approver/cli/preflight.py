@@ -9,10 +9,10 @@ from csr_approver.cli import node_commands, output
 from csr_approver.cli.node_commands import ClusterResult
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection, describe_policy
-from csr_approver.core.advice import Fix
-from csr_approver.diagnose import preflight as diagnosis
-from csr_approver.diagnose.preflight import Cause, Preflight
-from csr_approver.diagnose.problem import Problem
+from csr_approver.commands import preflight as diagnosis
+from csr_approver.commands.advice import Fix
+from csr_approver.commands.preflight import Cause, Preflight
+from csr_approver.commands.problem import Problem
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed
 

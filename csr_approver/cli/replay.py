@@ -9,7 +9,7 @@ import click
 from csr_approver.cli import output
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection, describe_policy, identify_policy
-from csr_approver.diagnose.replay import Replay, Replayed, replay
+from csr_approver.commands.replay import Replay, Replayed, replay
 from csr_approver.errors import ConfigError
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, shown

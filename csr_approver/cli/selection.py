@@ -7,9 +7,9 @@ from typing import Any, Self
 import click
 
 from csr_approver.cli import loop, options
+from csr_approver.commands.deployment import Deployment
 from csr_approver.controller.target import Target
 from csr_approver.core.policy import Policy
-from csr_approver.diagnose.deployment import Deployment
 from csr_approver.errors import ConfigError
 from csr_approver.facts.machines import MachineScope
 from csr_approver.facts.management import Management
@@ -20,10 +20,10 @@ from csr_approver.fleet.fleet import raise_open_file_limit
 from csr_approver.fleet.folder import Folder
 from csr_approver.fleet.installed import Installed
 from csr_approver.fleet.named_policies import PolicyFolder
-from csr_approver.kube import kubeconfig
+from csr_approver.kube.auth import kubeconfig
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.auth.kubeconfig import Overrides
 from csr_approver.kube.client import Json
-from csr_approver.kube.credentials import Credentials
-from csr_approver.kube.kubeconfig import Overrides
 from csr_approver.observe.log import Log
 from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.text import listed

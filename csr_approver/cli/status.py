@@ -8,11 +8,11 @@ from csr_approver.cli import loop, output
 from csr_approver.cli.clusters import for_each_cluster
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection, describe_policy, identify_policy
+from csr_approver.commands.problem import Problem
+from csr_approver.commands.status import Status, cluster_status
+from csr_approver.commands.status.health import release_problems
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.pkcs10 import Pkcs10
-from csr_approver.diagnose.problem import Problem
-from csr_approver.diagnose.status import Status, cluster_status
-from csr_approver.diagnose.status.health import release_problems
 from csr_approver.fleet.config import NoClustersError
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import Json

@@ -11,10 +11,10 @@ from csr_approver.cli.node_commands import ClusterResult
 from csr_approver.cli.output import Format
 from csr_approver.cli.policy_text import as_yaml
 from csr_approver.cli.selection import Selection
-from csr_approver.diagnose.nodes import NodeSnapshot
-from csr_approver.diagnose.problem import Problem
-from csr_approver.diagnose.suggest import postfinance, suggest
-from csr_approver.diagnose.suggest.draft import Draft
+from csr_approver.commands.nodes import NodeSnapshot
+from csr_approver.commands.problem import Problem
+from csr_approver.commands.suggest import postfinance, suggest
+from csr_approver.commands.suggest.draft import Draft
 from csr_approver.documents import MIB, load_mapping
 from csr_approver.errors import ConfigError
 from csr_approver.kube.client import Json

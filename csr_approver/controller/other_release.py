@@ -4,13 +4,13 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from csr_approver.controller.target import Target
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.errors import ConfigError
 from csr_approver.facts import permissions
 from csr_approver.kube.client import ApiError, Client
 from csr_approver.kube.release import Release, list_releases
 from csr_approver.kube.resources import CONFIG_MAPS, Permission
 from csr_approver.observe.log import Log
+from csr_approver.policy.file import parse_policy
 
 _TIMEOUT = 10  # --once waits for it
 

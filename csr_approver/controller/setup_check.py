@@ -7,7 +7,6 @@ from tenacity import AsyncRetrying, retry_if_exception_type
 from csr_approver.core.api_server import certificate_warning
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.policy import Policy
-from csr_approver.core.policy_warnings import warnings_about
 from csr_approver.facts import permissions, reviews
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.reviews import AccessReview
@@ -16,6 +15,7 @@ from csr_approver.kube.resources import Permission
 from csr_approver.kube.watch import BACKOFF
 from csr_approver.observe.log import Log
 from csr_approver.observe.warnings import RateLimitedWarnings
+from csr_approver.policy.warnings import warnings_about
 
 
 class SetupCheck:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from csr_approver.core.policy import Policy
 from csr_approver.facts.machines import MachineScope
-from csr_approver.kube.credentials import Credentials
+from csr_approver.kube.auth.credentials import Credentials
 
 
 class Target(NamedTuple):

@@ -10,8 +10,8 @@ from csr_approver.core.facts import MachinesNamed, Unknown
 from csr_approver.core.machine import ClusterKey, Machine, MachineIndex
 from csr_approver.errors import ConfigError
 from csr_approver.facts.source import OnChange
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client, Json
-from csr_approver.kube.credentials import Credentials
 from csr_approver.kube.listing import list_objects
 from csr_approver.kube.resources import MACHINES, Permission, Resource
 from csr_approver.kube.watch import Handlers, Observer, Watch

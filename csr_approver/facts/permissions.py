@@ -1,10 +1,10 @@
 """What the controller must be allowed to do, and whether it and the nodes are."""
 
-from csr_approver.core.advice.access import grant_commands
 from csr_approver.core.decide import review_resource
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import NODE_PREFIX, NODES_GROUP, Requester
 from csr_approver.facts import nodes, reviews
+from csr_approver.facts.reviews import grant_commands
 from csr_approver.kube import lease
 from csr_approver.kube.client import Client, well_formed
 from csr_approver.kube.resources import (

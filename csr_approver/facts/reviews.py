@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from csr_approver.cache import BoundedCache
 from csr_approver.core.facts import Question, Review, ReviewOf, Unknown
 from csr_approver.core.policy import Policy
-from csr_approver.core.request import Request, Requester
+from csr_approver.core.request import NODES_GROUP, Request, Requester
 from csr_approver.documents import MIB
 from csr_approver.facts.source import Known, OnChange, Source
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
@@ -97,3 +97,15 @@ async def ask_review(client: Client, requester: Requester, wanted: Permission) -
         status = answer["status"]
         reason = str(status.get("reason") or status.get("evaluationError") or "")
         return Review(status["allowed"] is True, reason[:1024])
+
+
+def grant_commands(subresource: str, group: str) -> tuple[str, str]:
+    """They let a group pass the review of a subresource."""
+    role = f"csr-approver:{subresource or 'node-serving'}"
+    if group != NODES_GROUP:
+        role += f":{group}"
+    resource = f"certificatesigningrequests.certificates.k8s.io/{subresource}".removesuffix("/")
+    return (
+        f"kubectl create clusterrole {role} --verb=create --resource={resource}",
+        f"kubectl create clusterrolebinding {role} --clusterrole={role} --group={group}",
+    )

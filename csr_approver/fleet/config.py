@@ -9,13 +9,13 @@ from typing import NamedTuple, Protocol
 
 from csr_approver.controller.target import Target
 from csr_approver.core.policy import Policy
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.documents import read_file
 from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.facts.machines import MachineScope
-from csr_approver.kube import kubeconfig
-from csr_approver.kube.credentials import Credentials
-from csr_approver.kube.kubeconfig import Overrides
+from csr_approver.kube.auth import kubeconfig
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.auth.kubeconfig import Overrides
+from csr_approver.policy.file import parse_policy
 from csr_approver.text import listed, shown
 
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.documents import read_file
 from csr_approver.facts.machines import MachineScope
 from csr_approver.fleet.config import ClusterConfig, Clusters, Document
-from csr_approver.kube.credentials import Credentials
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.policy.file import parse_policy
 
 ONLY_CLUSTER = "default"  # its name in logs and metrics, outside a fleet
 DEFAULTS = "the built-in defaults"

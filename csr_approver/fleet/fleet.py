@@ -9,7 +9,7 @@ from csr_approver.controller.target import Target
 from csr_approver.controller.tasks import in_parallel
 from csr_approver.fleet.config import ClusterConfig, Clusters, ClusterSource, Loader
 from csr_approver.fleet.supervisor import ClusterSupervisor
-from csr_approver.kube.kubeconfig import Overrides
+from csr_approver.kube.auth.kubeconfig import Overrides
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import Metrics, State
 from csr_approver.text import counted

@@ -5,15 +5,14 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import NamedTuple
 
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.errors import ConfigError
 from csr_approver.fleet.config import ClusterConfig, Clusters, Document
 from csr_approver.fleet.discovery import MODES, Search
 from csr_approver.fleet.files import DEFAULTS, ONLY_CLUSTER
 from csr_approver.fleet.folder import clusters_in
 from csr_approver.fleet.named_policies import FollowedPolicies, Policies
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client
-from csr_approver.kube.credentials import Credentials
 from csr_approver.kube.release import (
     LABELS,
     Release,
@@ -23,6 +22,7 @@ from csr_approver.kube.release import (
     read_named_policies,
     read_workload,
 )
+from csr_approver.policy.file import parse_policy
 from csr_approver.text import listed
 
 _READ_EVERY_SECONDS = 5

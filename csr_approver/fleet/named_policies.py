@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.fleet.config import Document
 from csr_approver.fleet.files import PolicyFile
+from csr_approver.policy.file import parse_policy
 from csr_approver.text import listed, shown
 
 ANNOTATION = "csr-approver/policy"

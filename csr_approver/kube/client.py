@@ -24,8 +24,8 @@ from csr_approver.kube.answers import (
     read_refusal,
     well_formed,
 )
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.clock import ServerClock
-from csr_approver.kube.credentials import Credentials
 from csr_approver.kube.resources import EVENTS, Resource
 from csr_approver.kube.transport import new_session
 

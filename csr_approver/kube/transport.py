@@ -13,9 +13,9 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from csr_approver.kube.admission import Server, admission_of
-from csr_approver.kube.kubeconfig import ClusterEntry
+from csr_approver.kube.auth.kubeconfig import ClusterEntry
+from csr_approver.kube.auth.tls import TlsContext
 from csr_approver.kube.proxy import Proxy, proxy_for
-from csr_approver.kube.tls import TlsContext
 
 _SOCKS_PORT = 1080
 LARGE_READ = 64 * 1024

@@ -9,8 +9,8 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
-from csr_approver.core.chart_policy import CHART_KEYS
-from csr_approver.core.policy_file import validate_policy
+from csr_approver.policy.chart_values import CHART_KEYS
+from csr_approver.policy.file import validate_policy
 from dev.approver import SCRIPT
 from dev.processes import clean_environment
 from dev.programs import ROOT, program

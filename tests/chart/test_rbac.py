@@ -5,8 +5,8 @@ from itertools import combinations, product
 
 import pytest
 
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.facts.permissions import required
+from csr_approver.policy.file import parse_policy
 from dev.objects import BOOTSTRAP_GROUP
 from dev.programs import ROOT
 from tests.support.helm import HelmError, Manifest, render

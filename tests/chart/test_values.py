@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from csr_approver import __version__
-from csr_approver.core.policy_file import parse_policy, validate_policy
+from csr_approver.policy.file import parse_policy, validate_policy
 from dev import approver, chart_schema
 from dev.programs import ROOT
 from tests.support.helm import CHART, EXAMPLES, HelmError, Manifest, helm, render

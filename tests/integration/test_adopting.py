@@ -8,7 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
-from csr_approver.core.policy_file import validate_policy
+from csr_approver.policy.file import validate_policy
 from dev import rbac
 from dev.api import CSRS, EVENTS, in_parallel
 from dev.approver import run

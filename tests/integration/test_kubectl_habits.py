@@ -11,10 +11,10 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
-from csr_approver.diagnose.by_hand import _WHO_AM_I
-from csr_approver.diagnose.cluster import connect
-from csr_approver.kube.credentials import Credentials
-from csr_approver.kube.kubeconfig import Overrides, find
+from csr_approver.commands.by_hand import _WHO_AM_I
+from csr_approver.commands.cluster import connect
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.auth.kubeconfig import Overrides, find
 from dev import approver
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import clean_environment

@@ -2,9 +2,9 @@
 
 from contextlib import asynccontextmanager
 
-from csr_approver.kube import kubeconfig
+from csr_approver.kube.auth import kubeconfig
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import Client
-from csr_approver.kube.credentials import Credentials
 
 
 @asynccontextmanager

@@ -8,8 +8,8 @@ from csr_approver.core.decision import Evaluation
 from csr_approver.core.facts import Facts, MachinesNamed, Review, ReviewOf, Unknown
 from csr_approver.core.machine import Machine, MachineIndex
 from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
-from csr_approver.core.policy_file import validate_policy
 from csr_approver.core.request import Request
+from csr_approver.policy.file import validate_policy
 from dev.controlplane import API_IP, API_NAME
 
 CASES = Path(__file__).parent.parent / "cases"

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from csr_approver.core.advice import advise, combine
+from csr_approver.commands.advice import advise, combine
 from csr_approver.core.decision import Decision, Verdict
-from csr_approver.core.policy_file import validate_policy
-from csr_approver.core.policy_warnings import warnings_about
 from csr_approver.core.reasons import Reason
+from csr_approver.policy.file import validate_policy
+from csr_approver.policy.warnings import warnings_about
 from dev.cluster_api import machine
 from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
 from tests.support.advice import merged, step_about, steps_in

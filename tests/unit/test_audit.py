@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from csr_approver.cli.main import main
 from csr_approver.core.decide import decide
 from csr_approver.core.facts import Facts
-from csr_approver.core.policy_file import validate_policy
 from csr_approver.observe import audit
+from csr_approver.policy.file import validate_policy
 from dev import pki
 from dev.controlplane import API_IP
 from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving

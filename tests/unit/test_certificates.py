@@ -2,10 +2,10 @@
 
 import pytest
 
+from csr_approver.commands.certificates import Csr
 from csr_approver.core.decision import Decision, Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
-from csr_approver.diagnose.certificates import Csr
 from dev.objects import renewal
 
 

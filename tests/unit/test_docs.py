@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from csr_approver.cli.main import main
-from csr_approver.core.policy_file import parse_policy
 from csr_approver.core.reasons import Reason
 from csr_approver.core.rules import FIELDS
+from csr_approver.policy.file import parse_policy
 from dev.programs import ROOT
 
 DOCS = sorted((ROOT / "docs").rglob("*.md"))

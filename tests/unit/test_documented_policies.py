@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from csr_approver.core.policy import Policy
-from csr_approver.core.policy_file import validate_policy
-from csr_approver.core.policy_warnings import warnings_about
 from csr_approver.core.rules import Program
+from csr_approver.policy.file import validate_policy
+from csr_approver.policy.warnings import warnings_about
 from dev.cluster_api import machine
 from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
 from dev.programs import ROOT

@@ -9,8 +9,8 @@ import yaml
 from yarl import URL
 
 from csr_approver.errors import ConfigError
-from csr_approver.kube import credentials, exec_plugin, kubeconfig
-from csr_approver.kube.credentials import Credentials
+from csr_approver.kube.auth import credentials, exec_plugin, kubeconfig
+from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.proxy import proxy_for
 from tests.support.judging import table
 

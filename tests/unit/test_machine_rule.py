@@ -9,8 +9,6 @@ from csr_approver.core.decide import decide
 from csr_approver.core.facts import Facts, Review, ReviewOf
 from csr_approver.core.machine import ClusterKey, Machine, MachineIndex
 from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
-from csr_approver.core.policy_file import validate_policy
-from csr_approver.core.policy_warnings import warnings_about
 from csr_approver.core.request import Request
 from csr_approver.errors import ConfigError
 from csr_approver.facts.evaluate import evaluate
@@ -19,6 +17,8 @@ from csr_approver.facts.management import MachineCache
 from csr_approver.facts.nodes import fixed_nodes
 from csr_approver.facts.source import Fixed, Sources
 from csr_approver.observe import audit
+from csr_approver.policy.file import validate_policy
+from csr_approver.policy.warnings import warnings_about
 from dev.cluster_api import machine
 from dev.objects import bootstrap, node, renewal, serving
 from tests.support.judging import FAILING, evaluated, judge, outcome, table

@@ -6,8 +6,8 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
-from csr_approver.core.policy_file import json_schema, parse_policy
 from csr_approver.errors import ConfigError
+from csr_approver.policy.file import json_schema, parse_policy
 from tests.support.judging import table
 
 CLEAN = "maxExpirationSeconds: 86400\nserving:\n  resolveDNS: true\n  ipRanges: [10.2.0.0/16]\n"

@@ -1,8 +1,8 @@
 import pytest
 
 from csr_approver.core.api_server import certificate_warning
-from csr_approver.core.policy_file import validate_policy
-from csr_approver.core.policy_warnings import warnings_about
+from csr_approver.policy.file import validate_policy
+from csr_approver.policy.warnings import warnings_about
 from tests.support.judging import FAILING, table
 
 

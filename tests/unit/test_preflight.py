@@ -8,8 +8,8 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
+from csr_approver.commands.kubelet import Kubelet
 from csr_approver.core.request import Request
-from csr_approver.diagnose.kubelet import Kubelet
 from dev.objects import CONTROL_PLANE, node
 from tests.support.clusters import kubeadm, typed_node, vsphere
 from tests.support.judging import CASES, kubelet_case, table

@@ -11,11 +11,11 @@ from csr_approver.controller.scheduler import Done, Retry, Wait
 from csr_approver.controller.store import Reported, Store
 from csr_approver.core.facts import HoldersOf, NodeNamed, Review, Unknown
 from csr_approver.core.node import Node, NodeIndex
-from csr_approver.core.policy_file import validate_policy
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Known, Sources, Watched
 from csr_approver.kube.resources import NODES
+from csr_approver.policy.file import validate_policy
 from dev.objects import node, renewal, serving
 from tests.support.virtual_time import now, run
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from csr_approver.core.policy_file import validate_policy
 from csr_approver.core.rules import FIELDS
 from csr_approver.errors import ConfigError
+from csr_approver.policy.file import validate_policy
 from dev.objects import bootstrap, node, renewal, serving
 from tests.support.judging import FAILING, judge, outcome, table
 

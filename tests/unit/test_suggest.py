@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csr_approver.cli.policy_text import as_yaml
-from csr_approver.core.policy_file import parse_policy, validate_policy
-from csr_approver.core.policy_warnings import warnings_about
-from csr_approver.diagnose.kubelet import Kubelet
-from csr_approver.diagnose.suggest import suggest
-from csr_approver.diagnose.suggest.families import families
+from csr_approver.commands.kubelet import Kubelet
+from csr_approver.commands.suggest import suggest
+from csr_approver.commands.suggest.families import families
+from csr_approver.policy.file import parse_policy, validate_policy
+from csr_approver.policy.warnings import warnings_about
 from dev.controlplane import API_IP, API_NAME
 from dev.objects import CONTROL_PLANE, bootstrap, node, serving
 from tests.support.clusters import SHAPES, kubeadm, vsphere

@@ -7,8 +7,8 @@ from csr_approver.controller.runner import Runner, Settings
 from csr_approver.controller.target import Target
 from csr_approver.core.policy import Policy
 from csr_approver.fleet import supervisor
-from csr_approver.kube.credentials import Credentials
-from csr_approver.kube.kubeconfig import ClusterEntry, Kubeconfig, UserEntry
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.auth.kubeconfig import ClusterEntry, Kubeconfig, UserEntry
 from csr_approver.kube.lease import Lease
 from csr_approver.observe.metrics import Metrics
 

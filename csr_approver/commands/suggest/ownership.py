@@ -1,0 +1,114 @@
+"""Sorts the addresses that Nodes list: a Node's own, shared by many, or not to be learned from."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from ipaddress import ip_network
+
+from csr_approver.commands.kubelet import Kubelet
+from csr_approver.core.addresses import AddressSet, Network, is_dns_name
+from csr_approver.core.api_server import looks_like_api_server
+from csr_approver.core.checks.identity import reserved_as
+from csr_approver.core.policy import Policy
+from csr_approver.text import listed
+
+_MANY = 3  # Two Nodes with one address are a dispute, whatever the address.
+
+
+@dataclass(frozen=True)
+class Ownership:
+    kubelets: list[Kubelet]  # each with only the addresses that are its own
+    shared: dict[str, list[str]]  # the Nodes that list each address
+    doubts: dict[str, dict[str, list[str]]]  # by what is wrong: the Nodes that list each address
+
+
+@lru_cache(maxsize=1024)
+def subnet(ip: str) -> Network:
+    return ip_network(f"{ip}/{64 if ':' in ip else 24}", strict=False)
+
+
+def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str]) -> Ownership:
+    serving, protected = policy.serving, AddressSet(api_server)
+    api_server_is_known = bool(serving.api_server_addresses) or looks_like_api_server(tuple(api_server))
+    control_plane = {k.name for k in kubelets if k.node.has_label(policy.control_plane_label)}
+    holders: dict[str, list[Kubelet]] = defaultdict(list)
+    for kubelet in kubelets:
+        for address in kubelet.node.claims:
+            holders[address].append(kubelet)
+    own_ips = {k.name: [ip for ip in k.ips if len(holders[ip]) <= 1] for k in kubelets}
+    node_subnets = {subnet(ip) for ips in own_ips.values() for ip in ips}
+
+    def is_shared(address: str, claimants: list[Kubelet]) -> bool:
+        if len(claimants) < _MANY or address in protected:
+            return False
+        if not api_server_is_known and all(k.name in control_plane for k in claimants):
+            return False  # It may be the API server's VIP, which sharing would open to every node.
+        # Several liars do not make a Node's name, its only IP or its main IP a shared one.
+        return not any(
+            address == k.name or not own_ips[k.name] or (address == k.ips[0] and subnet(address) in node_subnets)
+            for k in claimants
+        )
+
+    shared = {
+        address: [k.name for k in claimants]
+        for address, claimants in holders.items()
+        if not reserved_as(address, serving) and (address in serving.shared or is_shared(address, claimants))
+    }
+
+    def doubt(kubelet: Kubelet, address: str) -> str:
+        if address in kubelet.dns_names and not is_dns_name(address):
+            return "Not a DNS name. Correct the Node's addresses"
+        if address in serving.inventory.get(kubelet.name, ()):
+            return ""
+        if reserved_as(address, serving):
+            return "Reserved. Correct the Node's addresses"
+        if address in shared:
+            return ""
+        if address in protected:
+            return "" if kubelet.name in control_plane else "The API server's. Find out why a worker lists it"
+        if len(holders[address]) > 1:
+            return "Claimed by several Nodes. Find out which is right, and give it that address in serving.inventory"
+        return ""
+
+    doubts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    owners = []
+    for kubelet in kubelets:
+        own = set()
+        for address in kubelet.addresses:
+            if why := doubt(kubelet, address):
+                doubts[why][address].append(kubelet.name)
+            elif address not in shared:
+                own.add(address)
+        names, ips = (tuple(a for a in addresses if a in own) for addresses in (kubelet.dns_names, kubelet.ips))
+        owners.append(replace(kubelet, dns_names=names, ips=ips))
+    asked = {address for k in kubelets for address in k.ips + tuple(filter(is_dns_name, k.dns_names))}
+    return Ownership(owners, {address: shared[address] for address in sorted(asked.intersection(shared))}, doubts)
+
+
+def hosts_in_certificate(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str]) -> set[str]:
+    """The entries that are in the API server's certificate only because its installer put every host there.
+
+    A node can list any address, but cannot choose its name after it joined. So we go by the names, and only if the
+    certificate has those of most workers. One worker that claims the API server's address changes nothing.
+    """
+    entries = AddressSet(api_server)
+    workers = [k for k in kubelets if not k.node.has_label(policy.control_plane_label)]
+    named = [k for k in workers if k.name in entries]
+    if len(named) < max(2, len(workers) / 2):
+        return set()
+    found: set[str] = set()
+    for kubelet in named:
+        for name in (kubelet.name, *kubelet.dns_names):
+            if f"{name}.".startswith(f"{kubelet.name}."):
+                found.update(entries.covering(name))
+        for is_v6 in (False, True):
+            ips = [ip for ip in kubelet.ips if ip in entries and (":" in ip) == is_v6]
+            if len(ips) == 1 and kubelet.name in api_server:  # Of two, either may be the API server's.
+                found.update(ips)
+    on_control_plane = {a for k in kubelets if k.node.has_label(policy.control_plane_label) for a in k.addresses}
+    return {entry for entry in found - on_control_plane if not reserved_as(entry, policy.serving)}
+
+
+def describe(listers: dict[str, list[str]]) -> str:
+    return listed([f"{address} on {listed(nodes, 3)}" for address, nodes in listers.items()], 5)

@@ -1,0 +1,1 @@
+"""Kubeconfigs, and the credentials that they name."""

@@ -1,0 +1,1 @@
+"""Policy files, their warnings, and the last good policy."""
