@@ -26,6 +26,7 @@ from csr_approver.core.recognizers import RECOGNIZERS
 from csr_approver.core.rules import Program
 
 RecognizerName = Literal["self-renewal", "node-client", "node-serving"]
+MACHINE_PLACEHOLDER = "{machine}"
 
 
 def _whole_number(value: object) -> object:
@@ -86,6 +87,13 @@ def _node_name(text: str) -> str:
     return text
 
 
+def _name_template(text: str) -> str:
+    before, placeholder, after = text.partition(MACHINE_PLACEHOLDER)
+    if not placeholder or not is_node_name(f"{before}x{after}"):
+        raise ValueError(f"{text} is not a node's name with {MACHINE_PLACEHOLDER} in it once, such as 'bm-{{machine}}'")
+    return text
+
+
 def _object_name(text: str) -> str:
     if text and not is_node_name(text):
         raise ValueError(f"{text} is not a Kubernetes name, which has only lower-case letters, digits, - and .")
@@ -111,7 +119,8 @@ Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
 NameOrCidr = Annotated[str, AfterValidator(_name_or_cidr)]
 Subresource = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$")]
 Recognizers = Annotated[tuple[RecognizerName, ...], Field(min_length=1)]
-Inventory = dict[Annotated[str, AfterValidator(_node_name)], tuple[Annotated[str, AfterValidator(_name_or_ip)], ...]]
+NodeName = Annotated[str, AfterValidator(_node_name)]
+Inventory = dict[NodeName, tuple[Annotated[str, AfterValidator(_name_or_ip)], ...]]
 
 
 class Section(BaseModel):
@@ -187,6 +196,7 @@ class Machines(Section):
     namespace: Annotated[str, AfterValidator(_object_name)] = ""
     cluster_name: Annotated[str, AfterValidator(_object_name)] = ""
     domains: tuple[Annotated[str, AfterValidator(_name)], ...] = ()
+    node_names: tuple[Annotated[str, AfterValidator(_name_template)], ...] = ()
     extra_ranges: tuple[Annotated[str, AfterValidator(_cidr)], ...] = ()
     exempt: tuple[Pattern, ...] = ()
 
@@ -235,6 +245,7 @@ class Policy(Section):
     deny: Literal["never", "stale", "rejected"] = "stale"
     max_expiration_seconds: Seconds = 367 * 24 * 3600
     control_plane_label: Annotated[str, Field(pattern=r"^[A-Za-z0-9._/-]*$")] = "node-role.kubernetes.io/control-plane"
+    blocked_nodes: tuple[NodeName, ...] = ()
     bootstrap: Bootstrap = Bootstrap()
     serving: Serving = Serving.model_validate({})
     machines: Machines = Machines()
