@@ -165,5 +165,4 @@ class ControlPlane:
 
     def _start(self, name: str, *flags: str) -> Process:
         log = self.folder / f"{name}.{next(self._numbers)}.log"
-        # etcd 3.4 refuses to start on arm64 without this.
-        return self._children.enter_context(Process([program(name), *flags], log, {"ETCD_UNSUPPORTED_ARCH": "arm64"}))
+        return self._children.enter_context(Process([program(name), *flags], log))

@@ -17,11 +17,9 @@ TOOLS = ROOT / ".tools"
 _ASSETS = os.environ.get("KUBEBUILDER_ASSETS")
 KUBERNETES_VERSION = os.environ.get("K8S_VERSION", "1.34.3")
 
-_KUBERNETES = (f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}", "etcd=3.4.16")
+_KUBERNETES = (f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}")
 _CONDA = {
-    **dict.fromkeys(
-        ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl", "kubelet"), _KUBERNETES
-    ),
+    **dict.fromkeys(("kube-apiserver", "kube-controller-manager", "kubectl", "kubelet"), _KUBERNETES),
     **dict.fromkeys(("kube-scheduler", "kube-proxy", "kubeadm"), _KUBERNETES),
     "helm": ("kubernetes-helm=4.2.0",),
     "actionlint": ("actionlint=1.7.12",),
@@ -49,6 +47,8 @@ def program(name: str) -> Path:
         return Path(found)
     if name in _DEBIAN and shutil.which("apt-get"):
         return install_once(TOOLS / _DEBIAN[name], lambda folder: _unpack_deb(_DEBIAN[name], folder)) / "usr/bin" / name
+    if name in ("etcd", "etcdctl") and shutil.which("apt-get"):
+        return install_once(TOOLS / "etcd", _unpack_etcd) / "usr/bin" / name
     raise MissingProgramError(f"{name} is missing: install it, and put it on PATH")
 
 
@@ -69,11 +69,28 @@ def _from_conda(name: str) -> Path:
     return install_once(folder, install) / "bin" / name
 
 
-def _unpack_deb(package: str, folder: Path) -> None:
+def _unpack_deb(package: str, folder: Path, *apt_options: str) -> None:
     """Unpacked, not installed: that needs no root, and starts no service."""
     with tempfile.TemporaryDirectory() as downloads:
-        _run(["apt-get", "download", package], cwd=downloads, hint=" Run `apt-get update`, or put it on PATH.")
+        hint = " Run `apt-get update`, or put it on PATH."
+        _run(["apt-get", *apt_options, "download", package], cwd=downloads, hint=hint)
         _run(["dpkg-deb", "-x", *Path(downloads).glob("*.deb"), folder])
+
+
+def _unpack_etcd(folder: Path) -> None:
+    """Debian 13's, from this machine's mirror. Clusters run etcd 3.5 or later; conda-forge and Debian 12 have 3.4."""
+    mirrors = _run(["apt-get", "indextargets", "--format=$(REPO_URI)", "Origin: Debian", "Label: Debian"]).split()
+    if not mirrors:
+        raise MissingProgramError("etcd is missing: put 3.5 or later on PATH, or on Debian run `apt-get update`")
+    with tempfile.TemporaryDirectory() as apt:
+        sources = Path(apt, "sources.list")
+        sources.write_text(f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirrors[0]} trixie main")
+        Path(apt, "lists/partial").mkdir(parents=True)
+        folders = {"Etc::SourceList": sources, "Etc::SourceParts": "-", "State::Lists": f"{apt}/lists", "Cache": apt}
+        options = [f"-oDir::{name}={path}" for name, path in folders.items()]
+        _run(["apt-get", *options, "update"])
+        for package in ("etcd-server", "etcd-client"):
+            _unpack_deb(f"{package}/trixie", folder, *options)
 
 
 def install_once(folder: Path, install: Callable[[Path], None]) -> Path:
@@ -90,10 +107,11 @@ def install_once(folder: Path, install: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _run(command: list[str | Path], cwd: str | None = None, hint: str = "") -> None:
+def _run(command: list[str | Path], cwd: str | None = None, hint: str = "") -> str:
     result = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode:
         raise MissingProgramError(f"`{' '.join(map(str, command))}` failed.{hint}\n{result.stdout[-2000:]}")
+    return result.stdout
 
 
 if __name__ == "__main__":
