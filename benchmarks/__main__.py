@@ -17,29 +17,31 @@ PARTS = {
     "held-many-requesters": partial(held.many, 1000),
     "held-long-names": held.long_names,
     "held-many-ips": held.many_ips,
+    "held-woken": held.woken,
     "footprint": footprint.footprint,
     "adoption": adoption.adoption,
     "retries": resilience.retries,
     "flood": resilience.flood,
     "takeover": resilience.takeover,
     "default-limit": speed.default_limit,
-    "ceiling": speed.ceiling,
     "scaling": speed.scaling,
     "fleet": fleet.fleet,
     "discovery": discovery.discovery,
 }
+# These compare small differences. One round of any other part takes minutes, and says enough.
+REPEATED = {"throughput": 5, "latency": 3}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="by default 5 for throughput, 3 for latency and 1 for the rest")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes, to try a benchmark quickly")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the throughput")
     arguments, missed = parser.parse_args(), False
-    options = Options(arguments.rounds, arguments.scale, arguments.chart)
     print("| Work | Measured | Target |\n|---|---|---|")
     for name in arguments.only:
+        options = Options(arguments.rounds or REPEATED.get(name, 1), arguments.scale, arguments.chart)
         before, began = busy_and_stolen(), time.monotonic()
         for work, measured, target, met in PARTS[name](options):
             print(f"| {work} | {measured} | {target}{' (**missed**)' * (met is False)} |", flush=True)

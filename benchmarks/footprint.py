@@ -1,6 +1,8 @@
-"""Memory and idle CPU on a large cluster."""
+"""Memory, idle CPU and the delay of a serving request, on a large cluster."""
 
+import time
 from collections.abc import Iterator
+from statistics import median
 
 from benchmarks import etcd, rig
 from benchmarks.rig import Options, Result
@@ -53,10 +55,15 @@ def footprint(options: Options) -> Iterator[Result]:
                 raise RuntimeError(f"the API server has {found} under {path}")
         node = realistic_node(1)
         size = len(api.raw("GET", f"{NODES}/{node['metadata']['name']}").data) / 1000
-        with rig.ours(plane, "--leader-elect") as approver:
+        with rig.ours(plane, "--leader-elect") as approver, rig.Stopwatch(api) as stopwatch:
             approver.ready(timeout=300)
-            approver.await_decision(api.file(objects.serving(node["metadata"]["name"], "10.0.0.1")), "approve")
+            delays = []
+            for _ in range(3):
+                time.sleep(rig.IDLE)
+                delays.append(stopwatch.delay(api.file(objects.serving(node["metadata"]["name"], "10.0.0.1"))))
             idle, peak = rig.idle_percent(approver), rig.peak_mib(approver)
     work = f"{nodes:,} Nodes of {size:.0f} kB and {csrs:,} finished CSRs"
     yield Result(f"{work}: peak memory", f"{peak:.0f} MiB", "at most 100 MiB", peak <= 100)
+    work, measured = f"The same: one serving request, {rig.IDLE} s after the last", f"{rig.spread(delays, 2)} s"
+    yield Result(work, measured, "at most 2 s", median(delays) <= 2)
     yield Result("The same, idle, with election on", f"{idle:.2f}% of a core", "under 1%", idle < 1)

@@ -1,5 +1,6 @@
 """What held CSRs cost, when there are very many, or they are very large."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -105,6 +106,34 @@ def many_ips(options: Options) -> Iterator[Result]:
     work = f"{size:,} held CSRs of 500 IPs each: CPU for one label change on an unrelated Node"
     yield Result(work, f"{spread(costs, 2)} s", "under 1 s", median(costs) < 1)
     yield _memory("The same: peak memory", [peak])
+
+
+def woken(options: Options) -> Iterator[Result]:
+    """A node changes its own Node once a second, and each change concerns all of its held requests."""
+    size, ips = options.size(200), [str(ip_address("10.1.0.0") + offset) for offset in range(500)]
+    with rig.fresh_plane() as plane:
+        api, stop = plane.api, threading.Event()
+        for item in (node("noisy", *ips), node("owner", ips[-1]), node("honest", "honest")):
+            api.put_node(item)
+        _fill(plane, serving("noisy", *ips), ((f"held-{number}", {}) for number in range(size)))
+
+        def change_a_label() -> None:
+            while not stop.wait(1):
+                api.put_node(node("noisy", *ips, labels={"time": str(time.monotonic_ns())}))
+
+        with rig.ours(plane) as approver, rig.Stopwatch(api) as stopwatch:
+            _await_holds(approver, "AddressConflict", size)
+            (noise := threading.Thread(target=change_a_label, daemon=True)).start()
+            busy, delays = rig.idle_percent(approver, 10), []
+            for number in range(5):
+                time.sleep(1.1)
+                delays += [
+                    stopwatch.delay(api.file(csr)) for csr in (bootstrap(f"new-{number}"), serving("honest", "honest"))
+                ]
+            stop.set()
+            noise.join()
+    work = f"{size} held CSRs of 500 IPs, whose Node changes each second: an honest request, worst of 10"
+    yield Result(work, f"{max(delays):.2f} s, at {busy:.0f}% of a core", "at most 4 s", max(delays) <= 4)
 
 
 def _cpu_once_quiet(approver: Approver) -> float:

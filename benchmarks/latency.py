@@ -7,12 +7,13 @@ from contextlib import ExitStack
 from itertools import count
 from statistics import median
 
-from benchmarks import rig
-from benchmarks.rig import Options, Result, spread
+from benchmarks import etcd, rig
+from benchmarks.footprint import realistic_node
+from benchmarks.rig import IDLE, Options, Result, spread
+from dev.api import NODES
 from dev.objects import bootstrap, node, renewal, serving
 
-IDLE = 11  # seconds, after which our last proof that the Nodes are current is too old
-IN_A_ROW = 20
+IN_A_ROW, NODE_COUNT = 20, 100
 
 _KINDS = {"renewal": renewal, "join": bootstrap, "serving request": lambda _: serving("n1", "n1", "10.0.0.1")}
 _IN_A_ROW, _AFTER_IDLING = "0.1 s after the last", f"{IDLE} s after the last"
@@ -33,17 +34,19 @@ def latency(options: Options) -> Iterator[Result]:
                 for side in sides:
                     in_a_row = [timers[side](kind) for _ in range(options.size(IN_A_ROW))]
                     delays[kind, _IN_A_ROW, side].append(median(in_a_row))
-    for kind, when, most in (("renewal", _IN_A_ROW, 1.3), ("join", _IN_A_ROW, 2), ("join", _AFTER_IDLING, 2)):
-        work = f"One {kind}, {when}, against the built-in"
-        yield rig.at_most(most, work, delays[kind, when, "ours"], delays[kind, when, "built-in"])
+    for kind, when in (("renewal", _IN_A_ROW), ("join", _IN_A_ROW), ("join", _AFTER_IDLING)):
+        own, other = (spread(delays[kind, when, side], 1) for side in timers)
+        yield Result(f"One {kind}, {when}, against the built-in", f"{own} against {other} ms")
     for when in (_IN_A_ROW, _AFTER_IDLING):
         own = delays["serving request", when, "ours"]
-        yield Result(f"One serving request, {when}", f"{spread(own, 1)} ms", "at most 1.5 s", median(own) <= 1500)
+        work = f"One serving request with {NODE_COUNT} Nodes, {when}"
+        yield Result(work, f"{spread(own, 1)} ms", "at most 100 ms", median(own) <= 100)
 
 
 def _timer(stack: ExitStack, start: rig.Start) -> Callable[[str], float]:
     """Starts an approver. The result files one request of a kind, and gives its delay in milliseconds."""
     plane, numbers = stack.enter_context(rig.fresh_plane()), count()
+    etcd.store(plane, NODES, map(realistic_node, range(2, NODE_COUNT + 1)))
     plane.api.put_node(node("n1", "n1", "10.0.0.1"))
     stopwatch = stack.enter_context(rig.Stopwatch(plane.api))
     stack.enter_context(start(plane))

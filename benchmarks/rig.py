@@ -20,6 +20,8 @@ from dev.controlplane import ControlPlane
 from dev.objects import renewal
 from dev.processes import Process, wait_for
 
+IDLE = 11  # seconds, after which every earlier read is too old for an approval
+
 Start = Callable[[ControlPlane], Process]
 
 
@@ -138,7 +140,8 @@ def peak_mib(process: Process) -> float:
 
 
 def spread(values: list[float], digits: int = 0) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    limits = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{median(values):.{digits}f}{limits}"
 
 
 def at_most(most: float, work: str, one: list[float], other: list[float], digits: int = 1) -> Result:
