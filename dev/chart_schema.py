@@ -13,6 +13,7 @@ PATH = ROOT / "charts/csr-approver/values.schema.json"
 FLAG = {"type": "boolean"}
 TEXT = {"type": ["string", "null"]}
 NAME = {"type": "string", "minLength": 1}
+COUNT = {"type": "integer", "minimum": 0}
 PORT = {"type": "integer", "minimum": 1, "maximum": 65535}
 STRINGS = {"type": ["object", "null"], "additionalProperties": {"type": "string"}}
 # Kubernetes' own types are left for the API server to check.
@@ -34,6 +35,11 @@ def _keys(properties: Json, *also_required: str) -> Json:
     }
 
 
+def _optional(schema: Json) -> Json:
+    """For a value that an earlier chart did not have, and `helm upgrade --reuse-values` therefore leaves out."""
+    return schema | {"type": [schema["type"], "null"]}
+
+
 def _values() -> Json:
     objects = _list({"type": "object"})
     policy = {key: value for key, value in json_schema().items() if key != "$schema"}
@@ -52,11 +58,15 @@ def _values() -> Json:
         "propertyNames": {"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,49}$"},
         "additionalProperties": {"$ref": "#/properties/policy"},
     }
+    timing = ("initialDelaySeconds", "periodSeconds", "timeoutSeconds", "successThreshold", "failureThreshold")
+    probe = _optional(_keys(dict.fromkeys(timing, _optional(COUNT))))
     return {
         "global": OBJECT,
         "enabled": {"type": ["boolean", "null"], "description": "For a parent chart's `condition`."},
         "policy": policy | OBJECT,
         "dryRun": FLAG,
+        "controlPlaneOnly": _optional(FLAG),
+        "builtInApprover": {"enum": ["renewals", "none", "all", None]},
         "image": _keys(
             {
                 "repository": NAME,
@@ -68,7 +78,8 @@ def _values() -> Json:
             "pullPolicy",
         ),
         "imagePullSecrets": _list(_keys({"name": NAME}, "name")),
-        "replicaCount": {"type": "integer", "minimum": 0},
+        "replicaCount": COUNT,
+        "revisionHistoryLimit": _optional(COUNT),
         "leaderElection": _keys({"enabled": FLAG}),
         "podDisruptionBudget": _keys({"enabled": FLAG}),
         "serviceAccount": _keys({"create": FLAG, "name": TEXT, "annotations": STRINGS}),
@@ -85,7 +96,7 @@ def _values() -> Json:
                 "enabled": FLAG,
                 "secrets": _list(_keys(secret, "name")),
                 "trustKubeconfigs": FLAG,
-                "discover": _keys(discover) | OBJECT,
+                "discover": _optional(_keys(discover)),
                 "policies": OBJECT | named_policies,
             }
         ),
@@ -101,6 +112,8 @@ def _values() -> Json:
                         "enabled": FLAG,
                         "labels": STRINGS,
                         "interval": {"type": "string", "pattern": "^([0-9]+(h|m|s|ms))+$"},
+                        "relabelings": objects,
+                        "metricRelabelings": objects,
                     },
                     "interval",
                 ),
@@ -108,15 +121,20 @@ def _values() -> Json:
                 "dashboard": _keys({"enabled": FLAG, "labels": STRINGS}),
             }
         ),
+        "service": _optional(_keys({"annotations": STRINGS})),
         "networkPolicy": _keys(
             {"enabled": FLAG, "metricsFrom": objects, "egress": objects | {"type": "array", "minItems": 1}}, "egress"
         ),
         "hostNetwork": FLAG,
-        "dnsPolicy": {"enum": ["", None, "ClusterFirst", "ClusterFirstWithHostNet", "Default"]},
+        "dnsPolicy": {"enum": ["", None, "ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"]},
+        "dnsConfig": OBJECT,
         "apiServer": _keys(
             {"host": TEXT | {"pattern": r"^([A-Za-z0-9.-]*|[0-9A-Fa-f]*(:[0-9A-Fa-f.]*){2,}|\$\(\w+\))$"}, "port": PORT}
         ),
         "resources": OBJECT,
+        "startupProbe": probe,
+        "livenessProbe": probe,
+        "readinessProbe": probe,
         "priorityClassName": TEXT,
         "nodeSelector": STRINGS,
         "affinity": OBJECT,
@@ -124,8 +142,10 @@ def _values() -> Json:
         "topologySpreadConstraints": objects,
         "podSecurityContext": OBJECT,
         "securityContext": OBJECT,
+        "nameOverride": TEXT,
         "fullnameOverride": TEXT,
         "commonLabels": STRINGS,
+        "deploymentAnnotations": STRINGS,
         "podLabels": STRINGS,
         "podAnnotations": STRINGS,
         "extraArgs": _list(NAME),

@@ -4,19 +4,11 @@
 hostNetwork: true
 dnsPolicy: Default
 
-# The API server on the pod's own node, whose certificate must name that IP, as kubeadm's does.
+# The API server on the pod's own control-plane node, whose certificate must name that IP, as kubeadm's does.
 # Otherwise set host to the cluster's endpoint.
 apiServer:
   host: $(NODE_IP)
   port: 6443
-
-# Not a nodeSelector, because the label's value is "" with kubeadm, and "true" with k3s and RKE2.
-affinity:
-  nodeAffinity:
-    requiredDuringSchedulingIgnoredDuringExecution:
-      nodeSelectorTerms:
-        - matchExpressions:
-            - {key: node-role.kubernetes.io/control-plane, operator: Exists}
 
 # A node has room for one pod, because of the port. Raise this once there are more control-plane nodes.
 replicaCount: 1

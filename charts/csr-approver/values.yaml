@@ -1,9 +1,15 @@
-# docs/chart.md is the reference.
+# README.md is the reference.
 
 # In the policy file's own format (docs/policy.md). The RBAC rules follow it.
 policy: {}
 # Decide and report, but write nothing. No right to write is granted.
 dryRun: false
+# The pods' token can approve any node's certificate, and whoever controls their Node can take it. So they run only on
+# control-plane Nodes, on top of `affinity` and `nodeSelector`. Set false where there are none, as with a hosted control plane.
+controlPlaneOnly: true
+# What kube-controller-manager may still approve: renewals, none or all. It checks no policy, and gives a bootstrap token
+# any node's identity. Unless this is `all`, nodes join only while csr-approver runs.
+builtInApprover: renewals
 
 image:
   # A chart from `make publish` names its own image. With the chart in a clone, build one and name it here.
@@ -16,11 +22,12 @@ image:
 imagePullSecrets: []
 
 replicaCount: 2
+revisionHistoryLimit: 10
 leaderElection:
   enabled: true
 podDisruptionBudget:
-  # It has effect above one replica.
-  enabled: true
+  # It has effect above one replica. It blocks the drain of the only Node that can run the pods.
+  enabled: false
 
 serviceAccount:
   create: true
@@ -30,7 +37,7 @@ serviceAccount:
 
 rbac:
   create: true
-  # Render RBAC and no workload, for a cluster whose approver runs elsewhere.
+  # Render RBAC and the admission policies but no workload, for a cluster whose approver runs elsewhere.
   only: false
   # With `only`: who the approver is in that cluster, such as {kind: User, name: csr-approver}.
   # Empty means the service account.
@@ -78,6 +85,8 @@ metrics:
     enabled: false
     labels: {}
     interval: 30s
+    relabelings: []
+    metricRelabelings: []
   prometheusRule:
     enabled: false
     labels: {}
@@ -85,6 +94,9 @@ metrics:
     enabled: false
     labels:
       grafana_dashboard: "1"
+
+service:
+  annotations: {}
 
 networkPolicy:
   enabled: false
@@ -102,6 +114,7 @@ networkPolicy:
 hostNetwork: false
 # Empty means ClusterFirst, or ClusterFirstWithHostNet on the host's network.
 dnsPolicy: ""
+dnsConfig: {}
 apiServer:
   # Empty means the `kubernetes` Service. $(NODE_IP) is the IP of the pod's node.
   host: ""
@@ -115,9 +128,15 @@ resources:
   limits:
     memory: 512Mi
 
+# Timing and thresholds, such as {timeoutSeconds: 10}, in place of the chart's own.
+startupProbe: {}
+livenessProbe: {}
+readinessProbe: {}
+
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 affinity: {}
+# controlPlaneOnly adds what the control planes of kubeadm, k3s and RKE2 need.
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
@@ -137,8 +156,10 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+nameOverride: ""
 fullnameOverride: ""
 commonLabels: {}
+deploymentAnnotations: {}
 podLabels: {}
 podAnnotations: {}
 extraArgs: []

@@ -1,4 +1,4 @@
-{{/* Empty unless the pods discover their clusters. Values that were kept from 0.1.0 have no fleet.discover. */}}
+{{/* Empty unless the pods discover their clusters. */}}
 {{- define "csr-approver.discovers" -}}
 {{- (.Values.fleet.discover | default dict).mode | default "" -}}
 {{- end -}}

@@ -1,5 +1,6 @@
 {{- define "csr-approver.fullname" -}}
-{{- $usual := ternary .Release.Name (printf "%s-csr-approver" .Release.Name) (contains "csr-approver" .Release.Name) -}}
+{{- $name := .Values.nameOverride | default "csr-approver" -}}
+{{- $usual := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) -}}
 {{- .Values.fullnameOverride | default $usual | trunc 63 | trimSuffix "-" -}}
 {{- end -}}
 
@@ -20,7 +21,7 @@
 {{- end -}}
 {{- end -}}
 
-{{/* The name is literal, because `csr-approver status --deployed` looks for it. */}}
+{{/* The name ignores nameOverride, because the commands find a release by it. */}}
 {{- define "csr-approver.selectorLabels" -}}
 app.kubernetes.io/name: csr-approver
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -3,6 +3,22 @@
 {{- if or .Values.rbac.only (and .Values.rbac.create (not .Values.fleet.enabled)) }}true{{ end -}}
 {{- end -}}
 
+{{/*
+The enabled recognizers, each with the subresource of its review, as YAML. This and rbac.yaml mirror
+csr_approver/core/policy.py, where a missing or null key has its default, while "" and false are values.
+tests/chart/test_rbac.py holds them together.
+*/}}
+{{- define "csr-approver.recognizers" -}}
+{{- $policy := .Values.policy | default dict -}}
+{{- $defaults := dict "self-renewal" "selfnodeclient" "node-client" "nodeclient" "node-serving" "selfnodeserver" -}}
+{{- $reviews := dict -}}
+{{- range $policy.recognizers | default (keys $defaults) -}}
+{{- $named := index ($policy.reviews | default dict) . -}}
+{{- $_ := set $reviews . (ternary $named (get $defaults .) (kindIs "string" $named)) -}}
+{{- end -}}
+{{- toYaml $reviews -}}
+{{- end -}}
+
 {{/* A role and its binding. Takes root, suffix, rules, subjects and, for a Role, namespace. */}}
 {{- define "csr-approver.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}

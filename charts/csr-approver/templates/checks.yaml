@@ -35,15 +35,26 @@
 {{- end -}}
 {{- end -}}
 
-{{- /* The RBAC rules, the probes and `status --deployed` follow the values, and cannot see a flag. */ -}}
+{{- /* The RBAC rules, the probes and the commands follow the values, and cannot see a flag. */ -}}
 {{- $values := dict "--policy" "policy" "--dry-run" "dryRun" "--leader-elect" "leaderElection.enabled" "--metrics-bind-address" "metrics.port" "--kubeconfig-dir" "fleet.secrets" "--management-kubeconfig" "management.kubeconfigSecret" -}}
 {{- $_ := merge $values (dict "--discover" "fleet.discover.mode" "--discover-namespace" "fleet.discover.namespaces" "--discover-selector" "fleet.discover.selector" "--discover-key" "fleet.discover.key" "--policy-dir" "fleet.policies") -}}
 {{- if not .Values.fleet.enabled -}}
 {{- $_ := set $values "--leader-elect-namespace" "the release's namespace" -}}
 {{- end -}}
+{{- $given := dict -}}
 {{- range .Values.extraArgs -}}
-{{- $flag := splitList "=" . | first -}}
-{{- with get $values $flag -}}
-{{- fail (printf "extraArgs: the chart sets %s itself, from %s" $flag .) -}}
+{{- $_ := set $given (splitList "=" . | first) "extraArgs" -}}
 {{- end -}}
+{{- range .Values.extraEnv -}}
+{{- if regexMatch "^(CSR_APPROVER_|KUBECONFIG$)" (toString .name) -}}
+{{- $_ := set $given (trimPrefix "CSR_APPROVER_" .name | lower | replace "_" "-" | print "--") "extraEnv" -}}
+{{- end -}}
+{{- end -}}
+{{- range $flag, $place := $given -}}
+{{- with get $values $flag -}}
+{{- fail (printf "%s: the chart sets %s itself, from %s" $place $flag .) -}}
+{{- end -}}
+{{- end -}}
+{{- if and (hasKey $given "--kubeconfig") (include "csr-approver.leftToUs" . | fromJsonArray) -}}
+{{- fail (printf "%s: with a kubeconfig, the pods may serve another cluster, and then no node could join this one; set builtInApprover=all" (get $given "--kubeconfig")) -}}
 {{- end -}}

@@ -6,7 +6,7 @@
   verbs: [list, watch]
 {{- end -}}
 
-{{- /* Empty unless the management cluster is another one. Values that were kept from 0.1.0 have no `management`. */ -}}
+{{- /* Empty unless the management cluster is another one. */ -}}
 {{- define "csr-approver.managementSecret" -}}
 {{- dig "kubeconfigSecret" "name" "" (.Values.management | default dict) | default "" -}}
 {{- end -}}

@@ -7,7 +7,7 @@
 {{- end -}}
 
 {{- if include "csr-approver.grants" . -}}
-{{- $reviews := (include "csr-approver.needs" . | fromYaml).reviews -}}
+{{- $reviews := include "csr-approver.recognizers" . | fromYaml -}}
 {{- range $recognizer, $subresource := $reviews -}}
 {{- $subjects := list -}}
 {{- range index ($.Values.rbac.reviewGroups | default dict) $recognizer -}}

@@ -14,4 +14,9 @@ spec:
       # Else a target's own `cluster` label would merge the whole fleet into one.
       honorLabels: true
       {{- end }}
+      {{- range $key := list "relabelings" "metricRelabelings" }}
+      {{- with get $.Values.metrics.serviceMonitor $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
 {{- end }}

@@ -1,0 +1,24 @@
+{{- /* Kubernetes cannot revoke a certificate, so this refuses every write that is made with a blocked node's. */ -}}
+
+{{- define "csr-approver.blockedNodesSpec" -}}
+{{- $users := list -}}
+{{- range . }}{{ $users = append $users (print "system:node:" (trim .)) }}{{ end -}}
+matchConstraints:
+  resourceRules:
+    - apiGroups: ["*"]
+      apiVersions: ["*"]
+      resources: ["*/*"]
+      operations: ["*"]
+matchConditions:
+  - name: blocked-node
+    expression: {{ print "request.userInfo.username in " (toJson $users) | toJson }}
+validations:
+  - expression: "false"
+    message: this node is in csr-approver's blockedNodes
+    reason: Forbidden
+{{- end -}}
+
+{{- with and (include "csr-approver.approvesHere" .) (.Values.policy | default dict).blockedNodes -}}
+{{- $policy := dict "root" $ "component" "blocked-nodes" "spec" (include "csr-approver.blockedNodesSpec" .) -}}
+{{- include "csr-approver.admissionPolicy" $policy -}}
+{{- end }}
