@@ -12,10 +12,11 @@ from csr_approver.text import shown
 # They tell a values file that sets no policy from a policy with a misspelt key.
 CHART_KEYS = frozenset(
     """
-    affinity apiServer commonLabels dnsPolicy dryRun extraArgs extraEnv extraVolumeMounts extraVolumes fleet
-    fullnameOverride hostNetwork image imagePullSecrets leaderElection management metrics networkPolicy nodeSelector
-    podAnnotations podDisruptionBudget podLabels podSecurityContext policy priorityClassName rbac replicaCount resources
-    securityContext serviceAccount tolerations topologySpreadConstraints
+    affinity apiServer builtInApprover commonLabels controlPlaneOnly deploymentAnnotations dnsConfig dnsPolicy dryRun
+    extraArgs extraEnv extraVolumeMounts extraVolumes fleet fullnameOverride hostNetwork image imagePullSecrets
+    leaderElection livenessProbe management metrics nameOverride networkPolicy nodeSelector podAnnotations
+    podDisruptionBudget podLabels podSecurityContext policy priorityClassName rbac readinessProbe replicaCount resources
+    revisionHistoryLimit securityContext service serviceAccount startupProbe tolerations topologySpreadConstraints
     """.split()  # noqa: SIM905
 )
 _POLICY_KEYS = frozenset(field.alias for field in Policy.model_fields.values())

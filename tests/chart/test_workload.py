@@ -53,7 +53,9 @@ def test_every_selector_still_matches_when_labels_are_added():
     labels = {"app.kubernetes.io/name": "other", "team": "nodes"}
     monitor = {"serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}}}
     values = {"commonLabels": labels, "podLabels": labels | {"tier": "1"}, "metrics": monitor}
-    manifest = render(values | {"networkPolicy": {"enabled": True}}, release="2024")
+    manifest = render(
+        values | {"networkPolicy": {"enabled": True}, "podDisruptionBudget": {"enabled": True}}, release="2024"
+    )
     pod_labels = manifest.template["metadata"]["labels"]
     for selector in (
         manifest.one("Deployment")["spec"]["selector"]["matchLabels"],
@@ -96,7 +98,7 @@ def test_the_usual_values_reach_the_pod():
         "extraVolumes": [volume],
         "extraVolumeMounts": [mount],
     }
-    manifest = render(of_pod | extras | {"podAnnotations": {"note": "x"}})
+    manifest = render(of_pod | extras | {"podAnnotations": {"note": "x"}, "controlPlaneOnly": False})
     assert {key: manifest.pod[key] for key in of_pod} == of_pod
     assert manifest.container["args"][-2:] == ["--workers", "4"]
     assert manifest.container["env"] == [variable]
@@ -127,8 +129,12 @@ def test_a_fleet_has_no_token_no_rights_and_no_deployed_policy_in_the_hosting_cl
 
 
 def test_a_missing_secret_holds_up_a_fleet_only_if_it_says_so():
-    secrets = [{"name": "a"}, {"name": "b", "optional": False}]
+    items = [{"key": "value", "path": "a.kubeconfig"}]
+    secrets = [{"name": "a", "items": items}, {"name": "b", "optional": False}]
     manifest = render({"fleet": {"enabled": True, "secrets": secrets, "trustKubeconfigs": True}})
     (sources,) = (volume["projected"]["sources"] for volume in manifest.pod["volumes"] if "projected" in volume)
-    assert sources == [{"secret": {"name": "a", "optional": True}}, {"secret": {"name": "b", "optional": False}}]
+    assert sources == [
+        {"secret": {"name": "a", "items": items, "optional": True}},
+        {"secret": {"name": "b", "optional": False}},
+    ]
     assert "--trust-kubeconfigs" in manifest.container["args"]

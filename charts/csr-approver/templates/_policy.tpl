@@ -27,34 +27,6 @@ stalls the rollout while the old pods run on. There are two exceptions:
 {{- if and $fits (not .Values.hostNetwork) }}true{{ end -}}
 {{- end -}}
 
-{{/*
-What the policy means for RBAC, as YAML. It mirrors csr_approver/core/policy.py, where a missing or null key
-has its default, while "" and false are values. tests/chart/test_rbac.py holds the two together.
-*/}}
-{{- define "csr-approver.needs" -}}
-{{- $policy := .Values.policy | default dict -}}
-{{- $defaults := dict "self-renewal" "selfnodeclient" "node-client" "nodeclient" "node-serving" "selfnodeserver" -}}
-{{- $enabled := $policy.recognizers | default (keys $defaults) -}}
-{{- $reviews := dict -}}
-{{- range $enabled -}}
-{{- $named := index ($policy.reviews | default dict) . -}}
-{{- $_ := set $reviews . (ternary $named (get $defaults .) (kindIs "string" $named)) -}}
-{{- end -}}
-{{- $serves := has "node-serving" $enabled -}}
-{{- $protects := and (has "node-client" $enabled) (ne (toString ($policy.bootstrap | default dict).protectNodes) "none") -}}
-{{- $matches := ne (toString ($policy.serving | default dict).matchNodeAddresses) "false" -}}
-reviews: {{ toJson $reviews }}
-signers:
-{{- if or (has "self-renewal" $enabled) (has "node-client" $enabled) }}
-  - kubernetes.io/kube-apiserver-client-kubelet
-{{- end }}
-{{- if $serves }}
-  - kubernetes.io/kubelet-serving
-{{- end }}
-watchesNodes: {{ or $serves $protects (not (empty $policy.rules)) }}
-readsFreshNodes: {{ and $serves $matches (ne (toString $policy.deny) "never") }}
-{{- end -}}
-
 {{/* Not empty if there is an election. */}}
 {{- define "csr-approver.elects" -}}
 {{- if and .Values.leaderElection.enabled (not .Values.dryRun) }}true{{ end -}}

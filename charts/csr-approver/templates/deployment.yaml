@@ -11,8 +11,11 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "csr-approver.metadata" (list .) | nindent 2 }}
+  annotations:
+    {{- include "csr-approver.deploymentAnnotations" . | nindent 4 }}
 spec:
   replicas: {{ int .Values.replicaCount }}
+  revisionHistoryLimit: {{ include "csr-approver.revisionHistoryLimit" . }}
   selector:
     {{- toYaml $selector | nindent 4 }}
   strategy:
@@ -47,11 +50,7 @@ spec:
       terminationGracePeriodSeconds: 20
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: {{ .Values.dnsPolicy | default (ternary "ClusterFirstWithHostNet" "ClusterFirst" .Values.hostNetwork) }}
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{- dict $key . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "csr-approver.podFields" . | trim | nindent 6 }}
       {{- with .Values.topologySpreadConstraints }}
       topologySpreadConstraints:
         {{- range . }}
@@ -112,21 +111,7 @@ spec:
             - name: metrics
               containerPort: {{ int .Values.metrics.port }}
               protocol: TCP
-          startupProbe:
-            httpGet: {path: /healthz, port: metrics}
-            # Python needs a moment to start, and a probe that comes too early leaves a warning Event.
-            initialDelaySeconds: 5
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 60
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- include "csr-approver.probes" . | nindent 10 }}
           # `kubectl logs` fails until the node has a serving certificate; `kubectl describe pod` shows this.
           terminationMessagePolicy: FallbackToLogsOnError
           {{- range $key := list "resources" "securityContext" }}
@@ -188,12 +173,7 @@ spec:
         - name: clusters
           projected:
             sources:
-              {{- /* Optional unless it says otherwise: one deleted cluster must not keep the pods from starting. */}}
-              {{- range $fleet.secrets }}
-              - secret:
-                  {{- set (deepCopy .) "optional" (ne (toString .optional) "false") | toYaml | nindent 18 }}
-              {{- else }} []
-              {{- end }}
+              {{- include "csr-approver.fleetSources" . | nindent 14 }}
         {{- end }}
         {{- if $managementSecret }}
         - name: management
