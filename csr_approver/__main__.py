@@ -19,8 +19,8 @@ def main() -> None:
 
 def complete_for_kubectl() -> None:
     """The script `kubectl_complete-csr_approver`, which kubectl runs with the words typed so far."""
-    from csr_approver.cli.completion import answer_kubectl
     from csr_approver.cli.main import main as program
+    from csr_approver.commands.completion import answer_kubectl
 
     answer_kubectl(program, sys.argv[1:])
 

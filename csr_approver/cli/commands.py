@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from csr_approver.cli import options, values
-from csr_approver.cli.completion import print_script
 from csr_approver.cli.help import Command
 from csr_approver.cli.options import file_option, option
 
@@ -70,49 +69,6 @@ def check_policy(**flags: Any) -> int:
     return run(**flags)
 
 
-@click.command(
-    cls=Command,
-    examples={
-        "Check the installed controller, with its own policy.": "--deployed",
-        "Show what one node is waiting for.": "--deployed --node worker-1 -o wide",
-    },
-)
-@option("--node", type=values.node_name, metavar="NAME", help="List only this node's CSRs.")
-@options.inspection
-def status(**flags: Any) -> int:
-    """List the pending CSRs with their verdicts, and check the set-up.
-
-    It writes nothing. It exits 0 if nothing is held and nothing is wrong, else 1.
-    """
-    from csr_approver.cli.status import run
-
-    return run(**flags)
-
-
-@click.command(
-    cls=Command,
-    examples={
-        "Explain one CSR, by the installed policy.": "csr/csr-8b2lp --deployed",
-        "Find out why a node has no certificate.": "--node worker-1 --deployed",
-        "Judge a PEM request, with what `kubectl get nodes -o yaml` printed.": "-f kubelet.csr -f nodes.yaml",
-        "List the logged decisions that a new policy would change.": "--replay approver.log --policy new.yaml",
-    },
-)
-@click.argument("name", type=values.csr_name, required=False)
-@option("--node", type=values.node_name, metavar="NAME", help="Explain this node's newest CSRs.")
-@options.filename("CSRs, PEM requests, Nodes and Machines")
-@file_option("--replay", "log", metavar="LOG", help="Judge a log's decisions again. Exits 0 if none changes.")
-@options.inspection
-def explain(**flags: Any) -> int:
-    """Show why a CSR gets its verdict, and what to do about it.
-
-    It writes nothing. It exits 0 for approve, else 1.
-    """
-    from csr_approver.cli.explain import run
-
-    return run(**flags)
-
-
 @click.command(cls=Command, examples={"Check every Node.": "--deployed", "Check two Nodes.": "worker-1 worker-2"})
 @click.argument("nodes", type=values.node_name, metavar="[NODE]...", nargs=-1)
 @options.inspection
@@ -124,51 +80,3 @@ def certificates(**flags: Any) -> int:
     from csr_approver.cli.certificates import run
 
     return run(**flags)
-
-
-def _by_hand(verb: str, example_reason: str) -> click.Command:
-    @click.command(
-        verb,
-        cls=Command,
-        help=(
-            f"{verb.title()} CSRs by hand, whatever the policy says.\n\n"
-            "It shows each request and asks first. It exits 0 if every decision is written, else 1."
-        ),
-        examples={f"{verb.title()} one CSR.": f"csr-8b2lp --reason '{example_reason}'"},
-    )
-    @click.argument("names", type=values.csr_name, metavar="NAME...", nargs=-1, required=True)
-    @option("--reason", type=values.reason, metavar="TEXT", required=True, help="Recorded on the CSR, with your name.")
-    # A variable that was left in a shell would answer every later question.
-    @option("--yes", is_flag=True, envvar=None, help="Do not ask. It is required off a terminal.")
-    @options.inspection
-    def decide(**flags: Any) -> int:
-        from csr_approver.cli.by_hand import run
-
-        return run(verb, **flags)
-
-    return decide
-
-
-@click.command(cls=Command, examples={"Save the script, to load from ~/.bashrc.": "bash > ~/.csr-approver.bash"})
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(ctx: click.Context, shell: str) -> int:
-    """Print a shell's completion script for `csr-approver`.
-
-    `kubectl csr-approver` needs none, because kubectl's own completion covers it.
-    """
-    return print_script(ctx.find_root().command, shell)
-
-
-# In the order of the help.
-COMMANDS = (
-    status,
-    explain,
-    certificates,
-    _by_hand("approve", "worker-1 was reinstalled"),
-    _by_hand("deny", "we have no such machine"),
-    preflight,
-    suggest_policy,
-    check_policy,
-    completion,
-)

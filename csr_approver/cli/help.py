@@ -27,7 +27,7 @@ class Command(click.Command):
             formatter.write(f"\n{_fill(paragraph, formatter.width)}\n")
         with formatter.section("Examples"):
             for purpose, arguments in self.examples.items():
-                formatter.write(f"  # {purpose}\n  {ctx.command_path} {arguments}\n")
+                formatter.write(f"  # {purpose}\n  {ctx.command_path} {arguments}".rstrip() + "\n")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -1,20 +1,52 @@
 """The command line. With no command, it runs the controller."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import click
 
 from csr_approver import __version__
 from csr_approver.cli import options, output, signals, values
-from csr_approver.cli.commands import COMMANDS
 from csr_approver.cli.help import Command, Flag
 from csr_approver.cli.options import F, option
 from csr_approver.errors import ConfigError
 from csr_approver.observe.log import LEVELS
 
+# In the order of the help: each command's module, and its summary. A module is imported only when its command is
+# named, so that the program's help and completion are quick, and the controller carries none of them.
+_COMMANDS = {
+    "status": ("status", "List the pending CSRs with their verdicts, and check the set-up."),
+    "explain": ("explain", "Show why a CSR gets its verdict, and what to do about it."),
+    "certificates": ("certificates", "Show each kubelet's certificates, and when they expire."),
+    "approve": ("by_hand", "Approve CSRs by hand, whatever the policy says."),
+    "deny": ("by_hand", "Deny CSRs by hand, whatever the policy says."),
+    "preflight": ("preflight", "Judge the serving request that each Node's kubelet would file."),
+    "suggest-policy": ("suggest", "Print a commented policy that fits the cluster's Nodes."),
+    "check-policy": ("check_policy", "Check a policy, with no cluster."),
+    "completion": ("completion", "Print a shell's completion script for `csr-approver`."),
+}
+
+
+def load_command(name: str) -> click.Command:
+    attribute = name.replace("-", "_")
+    try:
+        command = getattr(import_module(f"csr_approver.commands.{_COMMANDS[name][0]}"), attribute, None)
+    except ModuleNotFoundError:
+        command = None
+    if not isinstance(command, click.Command):
+        command = getattr(import_module("csr_approver.cli.commands"), attribute)
+    assert isinstance(command, click.Command)
+    return command
+
 
 class _Program(Command, click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, load_command(name) if name else None, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             ctx.exit(super().invoke(ctx))
@@ -32,11 +64,11 @@ def _controller_option(*names: str, **settings: Any) -> Callable[[F], F]:
 
 @click.group(
     cls=_Program,
-    commands=COMMANDS,
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in _COMMANDS.items()],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     examples={
-        "See what is pending, and whether anything is wrong.": "status --deployed",
+        "See what is pending, and whether anything is wrong.": "status",
         "See what a policy would do with the pending CSRs.": "--once --dry-run --policy policy.yaml",
         "Run the controller.": "--policy policy.yaml",
     },

@@ -67,14 +67,18 @@ output = option(
 _POLICY, _CLUSTER, _FLEET = "Policy flags", "Connection flags", "Fleet flags"
 
 selection = _all(
-    file_option("--policy", section=_POLICY, help="The policy. Without it, the defaults apply."),
+    file_option(
+        "--policy",
+        section=_POLICY,
+        help="The policy, or the chart's values. Without it, the installed release's applies, else the defaults.",
+    ),
     option(
         "--deployed",
         is_flag=True,
         section=_POLICY,
-        help="Use the policy, and a fleet's clusters, that the chart installed.",
+        help="Insist on an installed release. For a fleet's release, use its clusters.",
     ),
-    option("-n", "--namespace", metavar="NAME", section=_POLICY, help="Look for that release only in this namespace."),
+    option("-n", "--namespace", metavar="NAME", section=_POLICY, help="Use the release in this namespace."),
     file_option(
         "--kubeconfig",
         section=_CLUSTER,
@@ -141,9 +145,10 @@ selection = _all(
     ),
 )
 
-# For each command that reads a cluster.
-inspection = _all(
-    output,
-    selection,
-    option("--cluster", metavar="NAME", section=_FLEET, help="Use only this cluster of the fleet."),
-)
+
+def inspection_with(output_option: Callable[[Any], Any]) -> Callable[[F], F]:
+    cluster = option("--cluster", metavar="NAME", section=_FLEET, help="Use only this cluster of the fleet.")
+    return _all(output_option, selection, cluster)
+
+
+inspection = inspection_with(output)  # for each command that reads a cluster

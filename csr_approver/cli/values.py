@@ -5,8 +5,8 @@ import re
 
 from csr_approver.text import printable, shown
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)"
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h|d)"
 _MAX_REASON_LENGTH = 500
 
 
@@ -34,12 +34,16 @@ def user_or_group(text: str) -> str:
     return text
 
 
+def duration(text: str) -> float:
+    """In seconds, from what kubectl takes, which is a whole number of seconds or one of Go's durations; or days."""
+    with_unit = f"{text}s" if text.isdecimal() else text
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", with_unit):
+        raise ValueError(f"{shown(text)} is not a duration, such as 5s, 1m30s or 14d")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, with_unit))
+
+
 def timeout(text: str) -> float:
-    """In seconds, from what kubectl takes: a whole number of seconds, or one of Go's durations."""
-    duration = f"{text}s" if text.isdecimal() else text
-    if not re.fullmatch(f"(?:{_DURATION_PART})+", duration):
-        raise ValueError(f"{shown(text)} is not a duration, such as 5s or 1m30s, or 0 for no limit")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, duration)) or math.inf
+    return duration(text) or math.inf
 
 
 def bind_address(text: str) -> tuple[str, int] | None:

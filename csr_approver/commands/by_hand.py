@@ -1,30 +1,108 @@
-"""What a person should know before approving or denying a CSR, and what they may not decide here."""
+"""`csr-approver approve` and `deny`: a person's decision, recorded on the CSR."""
 
+import sys
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from csr_approver.commands.cluster import evaluate_all, get_request, live_sources
-from csr_approver.commands.deployment import Deployment
-from csr_approver.commands.files import REVIEWS_ALLOWED
+import click
+
+from csr_approver.cli import loop, options, output, values
+from csr_approver.cli.help import Command
+from csr_approver.cli.output import Format
+from csr_approver.cli.selection import Selection
+from csr_approver.commands.cluster import connect
+from csr_approver.commands.results import inspect_one, verdict_json
+from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
+from csr_approver.controller.approval import add_condition, new_condition, was_refused
 from csr_approver.core.decision import Evaluation, Finding, Outcome, Verdict
 from csr_approver.core.pkcs10 import Unreadable
 from csr_approver.core.recognizers import loosest_recognizer
 from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request, Requester
 from csr_approver.errors import ConfigError
-from csr_approver.kube.client import ApiError, Client, well_formed
+from csr_approver.fleet.files import ONLY_CLUSTER
+from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.resources import Resource
-from csr_approver.text import shown
+from csr_approver.text import counted, shown
 
 _WHO_AM_I = Resource("authentication.k8s.io", "selfsubjectreviews")
+_PAST_TENSE = {Verdict.APPROVE: "approved", Verdict.DENY: "denied"}
 
 
-class Preview(NamedTuple):
-    evaluation: Evaluation
+def _command(verdict: Verdict, example_reason: str) -> click.Command:
+    @click.command(
+        verdict.value,
+        cls=Command,
+        help=(
+            f"{verdict.title()} CSRs by hand, whatever the policy says.\n\n"
+            "It shows each request and asks first. It exits 0 if every decision is written, else 1."
+        ),
+        examples={f"{verdict.title()} one CSR.": f"csr-8b2lp --reason '{example_reason}'"},
+    )
+    @click.argument("names", type=values.csr_name, metavar="NAME...", nargs=-1, required=True)
+    @options.option(
+        "--reason", type=values.reason, metavar="TEXT", required=True, help="Recorded on the CSR, with your name."
+    )
+    # A variable that was left in a shell would answer every later question.
+    @options.option("--yes", is_flag=True, envvar=None, help="Do not ask. It is required off a terminal.")
+    @options.inspection
+    def decide(names: tuple[str, ...], reason: str, yes: bool, output_format: Format, **flags: Any) -> int:
+        if output_format.is_data and not yes:
+            raise ConfigError(f"-o {output_format} asks no question, so it needs --yes")
+        selection = Selection.of_command(flags)
+        if selection.installed:
+            selection.installed.check_namespace_is_trusted()
+        proposal = inspect_one(selection, partial(_propose, verdict, names, reason))
+        if not output_format.is_data:
+            _print_proposal(proposal)
+        if not (yes or _confirm(proposal)):
+            output.line("Nothing was written.")
+            return 1
+        errors = loop.run(_write(proposal, report=not output_format.is_data))
+        if output_format.is_data:
+            output.data(_to_json(proposal, errors), output_format)
+        return int(any(errors))
+
+    return decide
+
+
+approve = _command(Verdict.APPROVE, "worker-1 was reinstalled")
+deny = _command(Verdict.DENY, "we have no such machine")
+
+
+class _Proposal(NamedTuple):
+    """All that the person is shown. Nothing is read again between the question and the write."""
+
+    snapshot: Snapshot
+    verdict: Verdict
+    message: str
+    previews: list[tuple[Evaluation, list[Finding]]]  # each with what else the policy has against it
+
+    @property
+    def reason(self) -> str:
+        return f"{_PAST_TENSE[self.verdict].title()}ByHand"
+
+
+async def _propose(verdict: Verdict, names: tuple[str, ...], reason: str, snapshot: Snapshot) -> _Proposal:
+    """Raises ConfigError unless every one of the CSRs can be given this verdict."""
+    message = f"{await _authenticated_user(snapshot.live)} {_PAST_TENSE[verdict]} it by hand: {reason}"
+    requests = [await snapshot.request(name) for name in dict.fromkeys(names)]
+    if refusals := [f"cannot {verdict} {shown(r.name)}: {why}" for r in requests if (why := _refusal(r, verdict))]:
+        raise ConfigError("\n".join(refusals))
+    actual = await snapshot.evaluate(requests)
     # The policy stops at a requester that may not ask. An approval by hand overrides the checks after that too.
-    other_objections: list[Finding]
+    supposed = await snapshot.evaluate(map(_as_if_from_its_node, requests), REVIEWS_ALLOWED)
+    return _Proposal(
+        snapshot, verdict, message, list(zip(actual, map(_other_objections, actual, supposed), strict=True))
+    )
 
 
-async def authenticated_user(client: Client) -> str:
+def _other_objections(actual: Evaluation, supposed: Evaluation) -> list[Finding]:
+    objections = (finding for finding in supposed.decision.findings if finding.outcome is not Outcome.PASS)
+    return [finding for finding in objections if finding.message != actual.decision.message]
+
+
+async def _authenticated_user(client: Client) -> str:
     """Who the API server takes us for."""
     try:
         answer = await client.request("create", _WHO_AM_I, body={})
@@ -37,22 +115,6 @@ async def authenticated_user(client: Client) -> str:
         ) from None
     with well_formed(_WHO_AM_I):
         return shown(answer["status"]["userInfo"]["username"])
-
-
-async def preview(client: Client, names: list[str], verdict: Verdict, deployment: Deployment) -> list[Preview]:
-    """Raises ConfigError unless every one of the CSRs can be given this verdict."""
-    requests = [await get_request(client, name) for name in names]
-    if refusals := [f"cannot {verdict} {shown(r.name)}: {why}" for r in requests if (why := _refusal(r, verdict))]:
-        raise ConfigError("\n".join(refusals))
-    policy, sources = deployment.policy, await live_sources(client, deployment)
-    actual = await evaluate_all(requests, policy, sources)
-    supposed = await evaluate_all(map(_as_if_from_its_node, requests), policy, sources.replacing(REVIEWS_ALLOWED))
-    return list(map(_preview, actual, supposed))
-
-
-def _preview(actual: Evaluation, supposed: Evaluation) -> Preview:
-    objections = (finding for finding in supposed.decision.findings if finding.outcome is not Outcome.PASS)
-    return Preview(actual, [finding for finding in objections if finding.message != actual.decision.message])
 
 
 def _refusal(request: Request, verdict: Verdict) -> str:
@@ -76,3 +138,91 @@ def _as_if_from_its_node(request: Request) -> Request:
     if request.signer != SERVING_SIGNER or request.requester.is_node:
         return request
     return replace(request, requester=Requester(NODE_PREFIX + request.node_name, (NODES_GROUP,)))
+
+
+def _confirm(proposal: _Proposal) -> bool:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ConfigError("nothing was written, because there is no terminal to ask on; pass --yes to go ahead")
+    return click.confirm(f"{proposal.verdict.title()} {counted(len(proposal.previews), 'CSR')}? It cannot be undone.")
+
+
+async def _write(proposal: _Proposal, report: bool) -> list[str]:
+    """For each CSR, what went wrong; empty if it was written."""
+    errors = []
+    async with connect(proposal.snapshot.live.credentials) as client:
+        for evaluation, _ in proposal.previews:
+            condition = new_condition(proposal.verdict, proposal.reason, proposal.message, proposal.snapshot.now())
+            try:
+                await add_condition(client, evaluation.request, condition)
+                errors.append("")
+            except ApiError as error:
+                errors.append(_describe_failure(error, evaluation.request))
+            if report:
+                output.line(f"{shown(evaluation.request.name)}: {errors[-1] or _PAST_TENSE[proposal.verdict]}")
+    return errors
+
+
+def _describe_failure(error: ApiError, request: Request) -> str:
+    if error.status in (404, 409):
+        return "not written, because it was changed, replaced or deleted after it was shown; run the command again"
+    if error.status == 403:
+        needs = f"patch certificatesigningrequests/approval, and to approve for the signer {request.signer}"
+        return f"not written ({error}); you need the rights to {needs}"
+    if was_refused(error):
+        return f"not written ({error})"
+    return f"it may or may not have been written ({error}); `kubectl get csr` shows which"
+
+
+def _allows(request: Request) -> str:
+    x509 = request.x509
+    if isinstance(x509, Unreadable):
+        return f"unknown, because {x509.why}"
+    if request.signer == CLIENT_SIGNER:
+        return (
+            f"its holder to act as {shown(x509.common_name)} in the group {shown(x509.organization)}, which "
+            "includes reading the Secrets of that node's pods, and renewing this certificate"
+        )
+    return f"its holder to serve TLS, trusted by this cluster, as: {', '.join(map(shown, x509.addresses)) or 'nothing'}"
+
+
+def _print_proposal(proposal: _Proposal) -> None:
+    for evaluation, other_objections in proposal.previews:
+        request, decision = evaluation.request, evaluation.decision
+        seconds = request.expiration_seconds
+        lifetime = f"at most {output.age(seconds)}" if seconds else "as long as the signer allows; by default, a year"
+        rows = [
+            ("CSR", f"{shown(request.name)}, filed {output.age(evaluation.now - request.created)} ago"),
+            ("Requester", f"{shown(request.requester.username)} ({', '.join(map(shown, request.requester.groups))})"),
+            ("Node", shown(request.node_name or "-")),
+            ("Would allow", _allows(request)),
+            ("Valid for", f"{lifetime}. Kubernetes cannot revoke a certificate"),
+            ("Policy says", f"{decision.verdict}: {decision.reason}: {decision.message}"),
+            *(("Also against", f"{finding.reason}: {finding.message}") for finding in other_objections),
+        ]
+        output.table(rows, gap=2)
+        output.line()
+    name, server = proposal.snapshot.name, proposal.snapshot.live.server
+    rows = [
+        ("Cluster", server if name == ONLY_CLUSTER else f"{name} ({server})"),
+        ("Policy", proposal.snapshot.policy_text),
+        ("To record", f"{proposal.reason}: {proposal.message}"),
+    ]
+    output.table(rows, gap=2)
+    output.line()
+
+
+def _to_json(proposal: _Proposal, errors: list[str]) -> Json:
+    return {
+        "cluster": proposal.snapshot.name,
+        "policy": proposal.snapshot.policy_json,
+        "condition": {"reason": proposal.reason, "message": proposal.message},
+        "items": [
+            {
+                "name": evaluation.request.name,
+                "node": evaluation.request.node_name,
+                **verdict_json(evaluation.decision),
+                "error": error or None,
+            }
+            for (evaluation, _), error in zip(proposal.previews, errors, strict=True)
+        ],
+    }

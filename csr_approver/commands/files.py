@@ -1,43 +1,122 @@
-"""Judges what `kubectl get csr,nodes -o yaml` printed, or a PEM request, with no connection."""
+"""The files of -f: what `kubectl get csr,nodes -o yaml` printed, or a PEM request."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
-from csr_approver.commands.advice import Advice, Fix, advise
+from csr_approver.cli import output
+from csr_approver.cli.progress import progress_bar
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.pem import as_filed, pem_requests
 from csr_approver.core.addresses import is_node_name
-from csr_approver.core.decision import Decision, Evaluation, Finding, Outcome, Verdict, objection
+from csr_approver.core.decision import Decision, Finding, Outcome, Verdict, objection
 from csr_approver.core.facts import ApiServerHost, Review, ReviewOf, Unknown
 from csr_approver.core.machine import MachineIndex
 from csr_approver.core.node import NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
-from csr_approver.documents import MIB, load_all
+from csr_approver.documents import MIB, load_all, read_file, read_limited
 from csr_approver.errors import ConfigError
-from csr_approver.facts.evaluate import evaluate
 from csr_approver.facts.machines import fixed_machines
 from csr_approver.facts.management import MachineCache
 from csr_approver.facts.nodes import fixed_nodes
 from csr_approver.facts.source import Fixed, Sources
 from csr_approver.kube.client import Json
-from csr_approver.kube.resources import MACHINES
-from csr_approver.text import listed, shown
+from csr_approver.kube.resources import CSRS, MACHINES, Resource
+from csr_approver.text import counted, listed, shown
 
 REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
 MAX_FILE_BYTES = 128 * MIB
 _CSR = "CertificateSigningRequest"
+# The kinds that are read, and their API groups.
+_GROUPS = {
+    "CertificateSigningRequest": CSRS.group,
+    "Node": "",
+    "Machine": MACHINES.group,
+    "Service": "",
+    "ServiceCIDR": "networking.k8s.io",
+}
 # Most of a Node's size.
 _UNREAD = frozenset(
     {("metadata", "managedFields"), *(("status", key) for key in ("images", "nodeInfo", "capacity", "allocatable"))}
 )
-_ADD_TO_THE_FILES = {
-    Reason.NODES_UNKNOWN: "Pass the Nodes too, with another -f: `kubectl get nodes -o yaml` prints them.",
-    Reason.MACHINES_UNKNOWN: "Pass the Machines too, with another -f, and name their cluster in the policy.",
-}
+
+
+class Files:
+    def __init__(self) -> None:
+        self.unfiled: dict[str, Request] = {}  # those that no API server has seen, by name
+        self.skipped: list[str] = []  # KIND/NAME
+        self._objects: dict[str, list[tuple[Json, str]]] = defaultdict(list)  # by kind, each with its file's name
+
+    def add(self, data: bytes, source: str) -> None:
+        """A file's content, and its name in messages."""
+        if requests := pem_requests(data, source):
+            base = source.rpartition("/")[2].replace("standard input", "stdin")
+            names = chain([base], (f"{base}-{number}" for number in count(2)))
+            for encoded in requests:
+                name = next(name for name in names if name not in self.unfiled)
+                self.unfiled[name] = as_filed(encoded, name)
+            return
+        for document in load_all(data, source, _UNREAD):
+            for kind, item in _objects(document, source):
+                group = str(item.get("apiVersion") or "").rpartition("/")[0]
+                if isinstance(kind, str) and kind in _GROUPS and group in ("", _GROUPS[kind]):
+                    self._objects[kind].append((item, source))
+                else:
+                    metadata = item.get("metadata")
+                    self.skipped.append(f"{kind}/{metadata.get('name')}" if isinstance(metadata, dict) else str(kind))
+
+    def list(self, resource: Resource, on_object: Callable[[Json], None]) -> None:
+        """An object that `on_object` cannot read is the user's mistake, so it raises ConfigError."""
+        kind = next((kind for kind in _GROUPS if f"{kind.lower()}s" == resource.plural), "")
+        for item, source in self._objects[kind]:
+            try:
+                if kind == "Node" and not is_node_name(name := item["metadata"]["name"] or ""):
+                    raise ValueError(f"its name, {shown(name)}, may have only lower-case letters, digits, - and .")
+                on_object(item)
+            except KeyError as error:
+                raise ConfigError(f"{source}: a {kind} has no {error}; pass it whole, as kubectl prints it") from None
+            except (AttributeError, OverflowError, TypeError, ValueError) as error:
+                raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
+
+    def machines(self, policy: Policy) -> MachineIndex | Unknown:
+        """Those of the cluster that the policy names; if it names none, of the only one in the files."""
+        machines = MachineCache()
+        self.list(MACHINES, machines.put)
+        if not (clusters := machines.clusters):
+            return Unknown(
+                f"the files hold no Machine; add the output of `kubectl get machines.{MACHINES.group} -o yaml`"
+            )
+        if policy.machines.cluster is None and len(clusters) > 1:
+            found = listed([str(cluster) for cluster in clusters])
+            return Unknown(f"the files hold the Machines of {found}; set machines.namespace and machines.clusterName")
+        return machines.of(policy.machines.cluster or clusters[0])
+
+
+def read_input(path: Path, limit: int) -> tuple[bytes, str]:
+    """A file, or standard input for `-`; and its name in messages."""
+    if str(path) == "-":
+        return read_limited(sys.stdin.buffer, "standard input", limit), "standard input"
+    return read_file(path, limit), str(path)
+
+
+def read_files(paths: Iterable[Path]) -> Files:
+    """Objects that are of no use are named in a warning."""
+    files = Files()
+    with progress_bar() as show:
+        for path in paths:
+            data, name = read_input(path, MAX_FILE_BYTES)
+            if len(data) > MIB:
+                show("Reading", "", 0, None)
+            files.add(data, name)
+    if files.skipped:
+        output.warning(f"skipped {counted(len(files.skipped), 'object')} of another kind: {listed(files.skipped)}")
+    return files
 
 
 class Dump:
@@ -76,32 +155,6 @@ class Dump:
             fixed_nodes(self.nodes or no_nodes),
             fixed_machines(self.machines(policy)),
         )
-
-    async def evaluate(self, request: Request, policy: Policy) -> tuple[Evaluation, Json | None]:
-        """The evaluation; and, if the review is what stops it, what the verdict would be if that were allowed."""
-        sources = self.sources(policy)
-        actual = await evaluate(request, policy, sources)
-        if actual.decision.reason is not Reason.REVIEW_UNANSWERED:
-            return actual, None
-        supposed = await evaluate(request, policy, sources.replacing(REVIEWS_ALLOWED))
-        # The checks are shown as they went, but the review stays unknown.
-        findings = (*actual.decision.findings, *supposed.decision.findings[1:])
-        decision = replace(actual.decision, findings=findings, rule_input=supposed.decision.rule_input)
-        return replace(actual, facts=supposed.facts | actual.facts, decision=decision), _supposition(supposed.decision)
-
-    def advise(self, found: Request, evaluation: Evaluation, if_allowed: Json | None) -> Advice:
-        """Fits the verdict that would follow the review. The usual advice for an unknown fact is about a connection."""
-        request, decision = evaluation.request, evaluation.decision
-        if if_allowed:
-            decision = replace(decision, verdict=if_allowed["verdict"], reason=if_allowed["reason"])
-        if decision.reason in _ADD_TO_THE_FILES and (not found.states or "Denied" in found.states):
-            return Advice((Fix(_ADD_TO_THE_FILES[decision.reason]),))
-        if found.name in self.from_pem:
-            request = replace(request, name="")  # It is in no cluster, so no command can name it.
-        if decision.verdict is Verdict.APPROVE and not found.states:
-            when = "Once it is filed, run" if found.name in self.from_pem else "Run"
-            return Advice((Fix(f"{when} `explain` against the cluster, which can settle what is unknown here."),))
-        return advise(replace(evaluation, request=request, decision=decision), found)
 
     def _add_pem(self, requests: list[str], source: str) -> None:
         base = source.rpartition("/")[2].replace("standard input", "stdin")
@@ -166,13 +219,3 @@ def _is_beyond_files(finding: Finding) -> bool:
         if finding.reason is Reason.API_SERVER_UNKNOWN
         else finding.reason is Reason.DNS_UNANSWERED
     )
-
-
-def _supposition(supposed: Decision) -> Json:
-    decision, unknown_checks = as_far_as_files_tell(supposed)
-    return {
-        "verdict": decision.verdict,
-        "reason": decision.reason,
-        "message": decision.message,
-        "unknownChecks": unknown_checks,
-    }

@@ -195,7 +195,7 @@ def test_a_request_left_to_another_approver_is_a_problem_once_overdue(api, kubec
     api.file(renewal("n1", name="renewal"))
     flags = "--kubeconfig", kubeconfig, "--policy", policy_file({"recognizers": ["node-serving"]})
     assert Report(*flags).code == 0
-    report = Report(*flags, env=with_constants(tmp_path, {"commands.status": {"OVERDUE_SECONDS": -5}}))
+    report = Report(*flags, env=with_constants(tmp_path, {"commands.status.checks": {"OVERDUE_SECONDS": -5}}))
     assert (report.code, report.kinds) == (1, ["NotApproved"])
     assert "leaves to another approver still pending (renewal)" in report.said("NotApproved")
 

@@ -15,7 +15,7 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli import values
-from csr_approver.cli.main import main
+from csr_approver.cli.main import load_command, main
 from csr_approver.fleet.discovery import MODES
 from csr_approver.yaml_text import to_yaml
 from dev import approver
@@ -23,7 +23,7 @@ from dev.processes import clean_environment
 from dev.programs import program
 from tests.support.startup import with_signal_at_import
 
-COMMANDS = {"": main, **main.commands}
+COMMANDS = {"": main, **{name: load_command(name) for name in main.commands}}
 
 
 @pytest.fixture
@@ -40,23 +40,25 @@ def test_help_has_every_word_of_every_flag_and_examples_that_parse(name):
     text = CliRunner().invoke(main, [*name.split(), "--help"], prog_name="csr-approver", terminal_width=60).stdout
     sentences = [flag.help for flag in command.params if isinstance(flag, click.Option)]
     if command is main:
-        sentences += [other.help.partition("\n")[0] for other in main.commands.values()]
+        sentences += [other.help.partition("\n")[0] for other in COMMANDS.values() if other is not main]
     for sentence in sentences:
         assert sentence.endswith(".")
         assert sentence in " ".join(text.split())
-    examples = re.findall(r"^  # .+\n  csr-approver ([^>\n]*)", text, re.MULTILINE)
+    examples = re.findall(r"^  # .+\n  csr-approver ?([^>\n]*)", text, re.MULTILINE)
     assert examples
     for example in examples:
         words = shlex.split(example)
         COMMANDS.get(words[0], main).make_context(name, words[1:] if words[0] in COMMANDS else words)
 
 
-def test_help_and_completion_import_no_library_but_click(shell):
+def test_the_help_and_the_completion_of_commands_import_no_library_but_click(shell):
     code = (
-        "import sys; before = set(sys.modules); import csr_approver.__main__, csr_approver.cli.main; "
+        "import sys; before = set(sys.modules); import csr_approver.__main__; from csr_approver.cli.main import main; "
+        "from csr_approver.commands.completion import answer_kubectl; "
+        "main(['--help'], standalone_mode=False); answer_kubectl(main, ['']); "
         "print(*sorted({name.split('.')[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names))"
     )
-    assert shell(sys.executable, "-c", code).stdout == "click csr_approver\n"
+    assert shell(sys.executable, "-c", code).stdout.endswith("\n:4\nclick csr_approver\n")
 
 
 def test_discover_offers_the_modes_that_exist():
@@ -71,7 +73,7 @@ def test_only_yes_has_no_variable():
 def test_kubectl_runs_the_plugin_and_its_bare_name_gives_help(shell):
     bare = shell(program("kubectl"), "csr-approver")
     assert (bare.returncode, bare.stdout.split("[")[0]) == (0, "Usage: kubectl csr-approver ")
-    assert "\n  kubectl csr-approver status --deployed\n" in bare.stdout
+    assert "\n  kubectl csr-approver status\n" in bare.stdout
     wrong = shell(program("kubectl"), "csr-approver", "explain")
     assert wrong.returncode == 2
     assert "Try 'kubectl csr-approver explain --help'" in wrong.stderr
@@ -151,7 +153,7 @@ def test_durations_are_read_as_kubectl_reads_them(text, seconds):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        *((["status", f"--request-timeout={t}"], "is not a duration") for t in ("", "1.5", "-1s", "5 s", "1d", "1m5")),
+        *((["status", f"--request-timeout={t}"], "is not a duration") for t in ("", "1.5", "-1s", "5 s", "1w", "1m5")),
         (["--request-timeout=5s"], "--request-timeout is for the commands"),
         (["status", "--as="], "the name is empty"),
         (["explain", "csr/"], "the name is empty"),

@@ -1,132 +1,156 @@
-"""What is pending in one cluster, and what is wrong with it. A new kind of problem is one more entry in _CHECKS."""
+"""`csr-approver status`: what is pending and why, and what is wrong with the set-up."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
 
-from csr_approver.commands.cluster import OVERDUE_SECONDS
-from csr_approver.commands.deployment import Deployment
+import click
+
+from csr_approver.cli import options, output, values
+from csr_approver.cli.help import Command
+from csr_approver.cli.output import Format
+from csr_approver.cli.selection import Selection
 from csr_approver.commands.problem import Problem
-from csr_approver.commands.status.decided import denials, overrides, signer_problems
-from csr_approver.commands.status.health import lease_problem
-from csr_approver.commands.status.snapshot import ClusterSnapshot, take_snapshot
-from csr_approver.core.api_server import certificate_warning
+from csr_approver.commands.results import Result, Results, addresses_of, inspect, is_well, print_results, verdict_json
+from csr_approver.commands.snapshot import Snapshot
+from csr_approver.commands.status.checks import find_problems
+from csr_approver.commands.status.health import release_problems
 from csr_approver.core.decision import Evaluation, Verdict
-from csr_approver.core.facts import Unknown
-from csr_approver.core.reasons import Reason
-from csr_approver.facts import permissions
-from csr_approver.facts.api_server import ApiServer
-from csr_approver.facts.management import describe_missing
-from csr_approver.kube.client import ApiError, Client
-from csr_approver.kube.resources import MACHINES, Permission
-from csr_approver.policy.warnings import warnings_about
+from csr_approver.fleet.config import NoClustersError
+from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed, shown
 
-Check = Callable[[ClusterSnapshot], AsyncIterator[Problem]]
+
+@click.command(
+    cls=Command,
+    examples={
+        "Check the installed controller, with its own policy.": "",
+        "Show what one node is waiting for.": "--node worker-1 -o wide",
+    },
+)
+@options.option("--node", type=values.node_name, metavar="NAME", help="List only this node's CSRs.")
+@options.inspection
+def status(node: str | None, output_format: Format, **flags: Any) -> int:
+    """List the pending CSRs with their verdicts, and check the set-up.
+
+    It writes nothing. It exits 0 if nothing is held and nothing is wrong, else 1.
+    """
+    selection, of_releases = Selection.of_command(flags), list[Problem]()
+    if installed := selection.installed:
+        installed.defaults_replace_invalid_policy = True
+        for release, workload, _, policy_error in installed.installations:
+            of_releases += release_problems(release, workload, policy_error)
+    try:
+        results = inspect(selection, partial(_status, node))
+    except NoClustersError as error:
+        results = Results(
+            {}, True, [Problem("NoClusters", f"the fleet has no cluster, so nothing is approved: {error}")]
+        )
+    (results.only or results).problems[:0] = of_releases
+    if node and not output_format.is_data:
+        output.line(f"Only the CSRs for the node {shown(node)}, or from it, are listed and counted.")
+    return print_results(results, Status, output_format)
 
 
-class Status(NamedTuple):
-    deployment: Deployment
+async def _status(node: str | None, snapshot: Snapshot) -> "Status":
+    pending = [evaluation for evaluation in await snapshot.pending() if not node or evaluation.request.concerns(node)]
+    return Status(snapshot.policy_json, snapshot.policy_text, pending, await find_problems(snapshot))
+
+
+@dataclass
+class Status(Result):
+    policy_json: Json
+    policy_text: str
     pending: list[Evaluation]  # the oldest first
     problems: list[Problem]
 
+    UNAVAILABLE: ClassVar[Json] = {"pending": [], "summary": dict.fromkeys(Verdict, 0)}
+    HAS_FLEET_PROBLEMS = True
 
-async def cluster_status(client: Client, deployment: Deployment) -> Status:
-    """Raises ApiError if the CSRs cannot be listed."""
-    snapshot = await take_snapshot(client, deployment)
-    checks = [check for check, needs_policy in _CHECKS.items() if deployment.has_this_policy or not needs_policy]
-    found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
-    return Status(deployment, snapshot.pending, list(dict.fromkeys(p for problems in found for p in problems)))
+    @property
+    def is_well(self) -> bool:
+        return not (self.problems or _summary(self.pending)[Verdict.HOLD])
 
+    def to_json(self) -> Json:
+        pending = list(map(_pending_json, self.pending))
+        return {"policy": self.policy_json, "pending": pending, "summary": _summary(self.pending)}
 
-async def _run(check: Check, snapshot: ClusterSnapshot) -> list[Problem]:
-    problems = []
-    try:
-        async for problem in check(snapshot):
-            problems.append(problem)
-    except ApiError as error:
-        problems.append(Problem("NotChecked", f"the set-up could not be checked in full: {error}"))
-    return problems
+    def print(self, is_wide: bool) -> None:
+        _print_table({"": self}, {"CLUSTER": False, "REQUESTER": is_wide, "SANS": is_wide})
+        self._print_summary("")
 
+    @classmethod
+    def print_fleet(cls, results: Results["Status"], is_wide: bool) -> None:
+        """One table for all the clusters."""
+        read = {name: found for name, found in results.clusters.items() if isinstance(found, Status)}
+        _print_table(read, {"REQUESTER": is_wide, "SANS": is_wide})
+        for name, found in results.clusters.items():
+            if isinstance(found, Status):
+                found._print_summary(f"{name}: ")
+            else:
+                output.problem(found.message, f"{name}: ")
+        if results.clusters:
+            output.line()
+        for problem in results.problems:
+            output.problem(problem.message)
+        unwell = [name for name, found in results.clusters.items() if not is_well(found)]
+        which = f"{len(unwell)} with a problem or a held CSR ({listed(unwell)})" if unwell else "none with a problem"
+        pending = [evaluation for found in read.values() for evaluation in found.pending]
+        output.line(f"Total: {counted(len(results.clusters), 'cluster')}, {which}; {_count(pending)}")
 
-async def _permissions(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    deployment, policy = snapshot.deployment, snapshot.deployment.policy
-    needs = permissions.required(policy, deployment.dry_run, deployment.lease_namespace)
-    if lacking := await permissions.missing(snapshot.client, needs, deployment.account):
-        who = shown(deployment.account.username) if deployment.account else "this kubeconfig's user"
-        yield Problem("MissingPermission", f"{who}: {permissions.describe_missing(lacking)}")
-    if not await permissions.nodes_may_serve(snapshot.client, policy):
-        yield Problem("NodesLackServingRole", permissions.describe_serving_role(policy))
-
-
-async def _machines(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    """A list shows that we can read them. The controller must also watch them, and may be someone else."""
-    policy, scope, account = snapshot.deployment.policy, snapshot.deployment.machines, snapshot.deployment.account
-    if not policy.machines.enabled:
-        return
-    if isinstance(machines := await scope.list(policy), Unknown):
-        yield Problem("MachinesUnavailable", machines.why)
-        return
-    if not (machines or policy.machines.exempt or scope.cluster):  # A discovered Cluster may well have none yet.
-        yield Problem(
-            "NoMachines",
-            f"no Machine belongs to the Cluster {scope.cluster_for(policy)}, so every request is held; check "
-            "machines.namespace and machines.clusterName",
-        )
-    resource = MACHINES._replace(namespace=scope.namespace_for(policy))
-    async with scope.management.connect() as client:
-        account = account if client.credentials is snapshot.client.credentials else None
-        lacking = await permissions.missing(client, [Permission(verb, resource) for verb in ("list", "watch")], account)
-    if lacking:
-        who = shown(account.username) if account else "the management kubeconfig's user"
-        yield Problem("MissingPermission", f"{who}: {describe_missing(client, lacking)}")
+    def _print_summary(self, prefix: str) -> None:
+        output.line(prefix + _count(self.pending))
+        output.line(f"{prefix}Policy: {self.policy_text}")
+        self.print_problems(prefix)
+        if not self.problems:
+            held = "" if self.is_well else " But a CSR is held: `csr-approver explain NAME` says what to do."
+            output.line(f"{prefix}No problem found in the set-up.{held}")
 
 
-async def _leader(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    namespace = snapshot.deployment.lease_namespace
-    if namespace and (problem := await lease_problem(snapshot.client, namespace)):
-        yield problem
+def _summary(pending: Sequence[Evaluation]) -> dict[Verdict, int]:
+    verdicts = Counter(evaluation.decision.verdict for evaluation in pending)
+    return {verdict: verdicts[verdict] for verdict in Verdict}
 
 
-async def _not_approved(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    approvable = (e.request for e in snapshot.pending if e.decision.verdict is Verdict.APPROVE)
-    if waiting := [request.name for request in approvable if snapshot.now - request.created > OVERDUE_SECONDS]:
-        yield Problem(
-            "NotApproved",
-            f"nothing has approved {counted(len(waiting), 'CSR')} that this policy approves ({listed(waiting, 3)}); "
-            "check that the controller runs, not as a dry run, and with this policy",
-        )
-    left_to_others = (e.request for e in snapshot.pending if e.decision.reason is Reason.RECOGNIZER_DISABLED)
-    if waiting := [request.name for request in left_to_others if snapshot.now - request.created > OVERDUE_SECONDS]:
-        yield Problem(
-            "NotApproved",
-            f"{counted(len(waiting), 'CSR')} that this policy leaves to another approver still pending "
-            f"({listed(waiting, 3)}); check that approver, or add the recognizer to `recognizers` in the policy",
-        )
+def _count(pending: Sequence[Evaluation]) -> str:
+    verdicts = ", ".join(f"{number} {verdict}" for verdict, number in _summary(pending).items() if number)
+    return f"{counted(len(pending), 'pending CSR')}: {verdicts}" if pending else "0 pending CSRs"
 
 
-async def _clock(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    if warning := snapshot.client.clock.skew_warning():
-        yield Problem("ClockSkew", warning)
+def _pending_json(evaluation: Evaluation) -> Json:
+    request = evaluation.request
+    return {
+        "name": request.name,
+        "node": request.node_name,
+        "requester": request.requester.username,
+        "addresses": addresses_of(request),
+        "recognizer": evaluation.decision.recognizer,
+        "ageSeconds": max(int(evaluation.now - request.created), 0),
+        **verdict_json(evaluation.decision),
+    }
 
 
-async def _policy(snapshot: ClusterSnapshot) -> AsyncIterator[Problem]:
-    policy = snapshot.deployment.policy
-    for warning in warnings_about(policy):
-        yield Problem("PolicyWarning", warning)
-    if warning := certificate_warning(policy, ApiServer(snapshot.client).addresses):
-        yield Problem("ProxyCertificate", warning)
+def _print_table(clusters: Mapping[str, Status], shown_if: Mapping[str, bool]) -> None:
+    header = "CLUSTER", "NAME", "NODE", "RECOGNIZER", "AGE", "VERDICT", "REASON", "COUNT", "REQUESTER", "SANS", "DETAIL"
+    if rows := [[name, *row] for name, found in clusters.items() for row in _rows(found.pending)]:
+        output.columns(header, rows, shown_if)
+        output.line()
 
 
-# In the order of the report; each with whether it would mislead under a policy that is not the controller's.
-_CHECKS: dict[Check, bool] = {
-    _permissions: True,
-    _machines: True,
-    _leader: False,
-    signer_problems: False,
-    _not_approved: True,
-    denials: False,
-    overrides: True,
-    _clock: False,
-    _policy: True,
-}
+def _rows(pending: list[Evaluation]) -> Iterator[list[str]]:
+    """A waiting kubelet asks again every 15 minutes. Its row has the newest CSR's name and the oldest one's age."""
+    groups: dict[object, list[Evaluation]] = defaultdict(list)
+    for evaluation in pending:
+        request, decision = evaluation.request, evaluation.decision
+        asks_for = request.node_name or request.uid, request.signer, addresses_of(request)
+        groups[request.requester.username, asks_for, decision.verdict, decision.reason].append(evaluation)
+    for group in groups.values():
+        oldest, request, decision = group[0], group[-1].request, group[-1].decision
+        user, addresses, detail = shown(request.requester.username), addresses_of(request), decision.message
+        if decision.verdict is Verdict.APPROVE:
+            detail = listed(addresses) if addresses else f"for {user}"
+        names = [shown(request.name), shown(request.node_name or "-"), decision.recognizer or "-"]
+        age = output.age(oldest.now - oldest.request.created)
+        yield [*names, age, decision.verdict, decision.reason, str(len(group)), user, listed(addresses), detail]

@@ -1,0 +1,103 @@
+"""`csr-approver explain`: why a CSR gets its verdict; live, from files, or from a log."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from csr_approver.cli import options, output, values
+from csr_approver.cli.help import Command
+from csr_approver.cli.output import Format
+from csr_approver.cli.replay import run_replay
+from csr_approver.cli.selection import Selection
+from csr_approver.commands.explain.explanation import Explanation, explain_all
+from csr_approver.commands.explain.text import print_explanations, print_summary
+from csr_approver.commands.results import inspect_one
+from csr_approver.commands.snapshot import Snapshot
+from csr_approver.core.decision import Verdict
+from csr_approver.core.request import Request
+from csr_approver.errors import ConfigError
+from csr_approver.kube.client import Json
+from csr_approver.text import counted, listed, shown
+
+
+@click.command(
+    cls=Command,
+    examples={
+        "Explain one CSR.": "csr/csr-8b2lp",
+        "Find out why a node has no certificate.": "--node worker-1",
+        "Judge a PEM request, with what `kubectl get nodes -o yaml` printed.": "-f kubelet.csr -f nodes.yaml",
+        "List the logged decisions that a new policy would change.": "--replay approver.log --policy new.yaml",
+    },
+)
+@click.argument("name", type=values.csr_name, required=False)
+@options.option("--node", type=values.node_name, metavar="NAME", help="Explain this node's newest CSRs.")
+@options.filename("CSRs, PEM requests, Nodes, Services and Machines")
+@options.file_option("--replay", "log", metavar="LOG", help="Judge a log's decisions again. Exits 0 if none changes.")
+@options.inspection
+def explain(
+    name: str | None, node: str | None, files: tuple[Path, ...], log: Path | None, output_format: Format, **flags: Any
+) -> int:
+    """Show why a CSR gets its verdict, and what to do about it.
+
+    It writes nothing. It exits 0 for approve, else 1.
+    """
+    if name and node:
+        raise click.UsageError("name a CSR or pass --node, but not both")
+    if files and log:
+        raise click.UsageError("pass one of -f and --replay")
+    if not (name or node or files or log):
+        raise click.UsageError("name a CSR, or pass --node NAME, -f FILE or --replay LOG")
+    selection = Selection.of_command(flags, offline="-f" if files else "--replay" if log else "")
+    if log:
+        return run_replay(log, selection, name, node, output_format)
+
+    explained = inspect_one(selection, partial(_explain, name, node), files)
+    if output_format.is_data:
+        output.data(_to_json(explained), output_format)
+    elif len(explained) > 1 and not node:
+        print_summary(explained, output_format is Format.WIDE)
+    else:
+        print_explanations(explained)
+    return int(any(one.decision.verdict is not Verdict.APPROVE for one in explained))
+
+
+async def _explain(name: str | None, node: str | None, snapshot: Snapshot) -> list[Explanation]:
+    if snapshot.files and not await snapshot.requests():
+        await snapshot.sources()  # A mistake in another object says more.
+        raise ConfigError(
+            "the files hold no CertificateSigningRequest; add the output of `kubectl get csr -o yaml`, or a PEM request"
+        )
+    if name:
+        return await explain_all(snapshot, [await snapshot.request(name)])
+    requests = await snapshot.requests()
+    if node:
+        return await explain_all(snapshot, _newest(requests, node))
+    chosen = _pending_or_all(requests)
+    if decided := [request.name for request in requests if request.states and not chosen[0].states]:
+        output.warning(f"skipped {counted(len(decided), 'decided CSR')}: {listed(decided)}; name one to explain it")
+    return await explain_all(snapshot, chosen)
+
+
+def _pending_or_all(requests: Sequence[Request]) -> Sequence[Request]:
+    return [request for request in requests if not request.states] or requests
+
+
+def _newest(requests: Sequence[Request], node: str) -> list[Request]:
+    """One for each signer, since a kubelet that waits asks for the same again every 15 minutes."""
+    if not (own := [request for request in requests if request.concerns(node)]):
+        raise ConfigError(
+            f"there is no CSR for the node {shown(node)}, or from it. Kubernetes deletes one an hour after it is "
+            "decided; `csr-approver certificates` shows what each node has"
+        )
+    return list({request.signer: request for request in _pending_or_all(own)}.values())
+
+
+def _to_json(explained: list[Explanation]) -> Json:
+    """Several CSRs still give a top-level verdict and reason: those of the first that is held, if one is."""
+    if len(explained) == 1:
+        return explained[0].to_json()
+    first = min((one.decision for one in explained), key=lambda decision: decision.verdict is not Verdict.HOLD)
+    return {"verdict": first.verdict, "reason": first.reason, "items": [one.to_json() for one in explained]}

@@ -1,0 +1,126 @@
+"""One evaluation in full, with its advice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from csr_approver.commands.advice import Advice, Fix, advise
+from csr_approver.commands.files import as_far_as_files_tell
+from csr_approver.commands.results import verdict_json
+from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
+from csr_approver.core.decision import Decision, Evaluation, Verdict
+from csr_approver.core.pkcs10 import Pkcs10
+from csr_approver.core.reasons import Reason
+from csr_approver.core.request import Request
+from csr_approver.kube.client import Json
+from csr_approver.observe.audit import encode_facts
+from csr_approver.text import timestamp
+
+# The usual advice for an unknown fact is about a connection.
+_ADD_TO_THE_FILES = {
+    Reason.NODES_UNKNOWN: "Pass the Nodes too, with another -f: `kubectl get nodes -o yaml` prints them.",
+    Reason.MACHINES_UNKNOWN: "Pass the Machines too, with another -f, and name their cluster in the policy.",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    snapshot: Snapshot
+    request: Request  # as it stands
+    evaluation: Evaluation  # of that request as if it were pending
+    nodes_in_files: int | None = None
+    # Files cannot answer the access review. These are what would follow if it passed, and what stays unknown even so.
+    if_allowed: Decision | None = None
+    unknown_checks: Sequence[str] = ()
+
+    @property
+    def decision(self) -> Decision:
+        return self.evaluation.decision
+
+    @property
+    def state(self) -> str:
+        return ",".join([*self.request.states, "Issued"] if self.request.issued else self.request.states) or "Pending"
+
+    @property
+    def conditions(self) -> list[Json]:
+        return [{key: c.get(key) or "" for key in ("type", "reason", "message")} for c in self.request.conditions]
+
+    @property
+    def is_unfiled(self) -> bool:
+        return bool(self.snapshot.files and self.request.name in self.snapshot.files.unfiled)
+
+    @property
+    def advice(self) -> Advice:
+        """For files, it fits the verdict that would follow the review."""
+        found, request, decision = self.request, self.evaluation.request, self.if_allowed or self.decision
+        if self.snapshot.files:
+            if decision.reason in _ADD_TO_THE_FILES and (not found.states or "Denied" in found.states):
+                return Advice((Fix(_ADD_TO_THE_FILES[decision.reason]),))
+            if decision.verdict is Verdict.APPROVE and not found.states:
+                when = "Once it is filed, run" if self.is_unfiled else "Run"
+                return Advice((Fix(f"{when} `explain` against the cluster, which can settle what is unknown here."),))
+        if self.is_unfiled:
+            request = replace(request, name="")  # It is in no cluster, so no command can name it.
+        return advise(replace(self.evaluation, request=request, decision=decision), found)
+
+    def to_json(self) -> Json:
+        request, decision, advice, supposed = self.request, self.decision, self.advice, self.if_allowed
+        return {
+            "name": request.name,
+            "node": request.node_name,
+            **verdict_json(decision),
+            "advice": str(advice),
+            "fixes": advice.to_json(),
+            "ifAllowed": supposed and verdict_json(supposed) | {"unknownChecks": self.unknown_checks},
+            "recognizer": decision.recognizer,
+            "state": self.state,
+            "conditions": self.conditions,
+            "policy": self.snapshot.policy_json,
+            "request": _request_json(request),
+            "recognizers": [
+                {"name": match.recognizer, "enabled": match.enabled, "mismatch": match.mismatch}
+                for match in decision.matches
+            ],
+            "findings": [finding.to_json() for finding in decision.findings],
+            "facts": encode_facts(self.evaluation.facts),
+            "ruleInput": decision.rule_input,
+        }
+
+
+async def explain_all(snapshot: Snapshot, requests: Sequence[Request]) -> list[Explanation]:
+    evaluations = await snapshot.evaluate(map(Request.as_if_pending, requests))
+    explained = [Explanation(snapshot, *pair) for pair in zip(requests, evaluations, strict=True)]
+    return [await _from_files(one) for one in explained] if snapshot.files else explained
+
+
+async def _from_files(explained: Explanation) -> Explanation:
+    snapshot, actual = explained.snapshot, explained.evaluation
+    explained = replace(explained, nodes_in_files=len(await snapshot.nodes()))
+    if actual.decision.reason is not Reason.REVIEW_UNANSWERED:
+        return explained
+    (supposed,) = await snapshot.evaluate([actual.request], REVIEWS_ALLOWED)
+    # The checks are shown as they went, but the review stays unknown.
+    findings = (*actual.decision.findings, *supposed.decision.findings[1:])
+    decision = replace(actual.decision, findings=findings, rule_input=supposed.decision.rule_input)
+    evaluation = replace(actual, facts=supposed.facts | actual.facts, decision=decision)
+    if_allowed, unknown_checks = as_far_as_files_tell(supposed.decision)
+    return replace(explained, evaluation=evaluation, if_allowed=if_allowed, unknown_checks=unknown_checks)
+
+
+def _request_json(request: Request) -> Json:
+    x509 = request.x509
+    parsed = isinstance(x509, Pkcs10) and {
+        "commonName": x509.common_name,
+        "organization": x509.organization,
+        "dnsNames": x509.dns_names,
+        "ipAddresses": x509.ips,
+        "key": x509.key,
+    }
+    return {
+        "signerName": request.signer,
+        "username": request.requester.username,
+        "groups": request.requester.groups,
+        "usages": request.usages,
+        "expirationSeconds": request.expiration_seconds,
+        "created": timestamp(request.created),
+        "x509": parsed or None,
+    }

@@ -1,0 +1,134 @@
+"""What is wrong with one cluster. A new kind of problem is one more entry in _CHECKS."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from csr_approver.commands.problem import Problem
+from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
+from csr_approver.commands.status.decided import overrides
+from csr_approver.commands.status.health import lease_problem
+from csr_approver.commands.status.refused import denials, signer_problems
+from csr_approver.commands.status.snapshot import ClusterSnapshot
+from csr_approver.core.api_server import certificate_warning
+from csr_approver.core.decision import Verdict
+from csr_approver.core.facts import Unknown
+from csr_approver.core.reasons import Reason
+from csr_approver.facts import permissions
+from csr_approver.facts.management import describe_missing
+from csr_approver.kube.client import ApiError
+from csr_approver.kube.resources import MACHINES, Permission
+from csr_approver.policy.warnings import warnings_about
+from csr_approver.text import counted, listed, shown
+
+Check = Callable[[Snapshot], AsyncIterator[Problem]]
+
+
+async def find_problems(snapshot: Snapshot) -> list[Problem]:
+    assert snapshot.target
+    checks = [check for check, needs_policy in _CHECKS.items() if snapshot.target.has_this_policy or not needs_policy]
+    found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
+    return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
+
+
+async def _overrides(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    assert snapshot.target
+    if decided := [request for request in await snapshot.requests() if request.states]:
+        old = ClusterSnapshot(snapshot.live, snapshot.target, await snapshot.sources(), snapshot.listed_at, [], decided)
+        async for problem in overrides(old):
+            yield problem
+
+
+async def _run(check: Check, snapshot: Snapshot) -> list[Problem]:
+    problems = []
+    try:
+        async for problem in check(snapshot):
+            problems.append(problem)
+    except ApiError as error:
+        problems.append(Problem("NotChecked", f"the set-up could not be checked in full: {error}"))
+    return problems
+
+
+async def _permissions(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    deployment, policy = snapshot.target, snapshot.policy
+    needs = permissions.required(policy, deployment.dry_run, deployment.lease_namespace)
+    if lacking := await permissions.missing(snapshot.live, needs, deployment.account):
+        who = shown(deployment.account.username) if deployment.account else "this kubeconfig's user"
+        yield Problem("MissingPermission", f"{who}: {permissions.describe_missing(lacking)}")
+    if not await permissions.nodes_may_serve(snapshot.live, policy):
+        yield Problem("NodesLackServingRole", permissions.describe_serving_role(policy))
+
+
+async def _machines(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    """A list shows that we can read them. The controller must also watch them, and may be someone else."""
+    policy, scope, account = snapshot.policy, snapshot.target.machines, snapshot.target.account
+    if not policy.machines.enabled:
+        return
+    if isinstance(machines := await snapshot.machines(), Unknown):
+        yield Problem("MachinesUnavailable", machines.why)
+        return
+    if not (machines or policy.machines.exempt or scope.cluster):  # A discovered Cluster may well have none yet.
+        yield Problem(
+            "NoMachines",
+            f"no Machine belongs to the Cluster {scope.cluster_for(policy)}, so every request is held; check "
+            "machines.namespace and machines.clusterName",
+        )
+    resource = MACHINES._replace(namespace=scope.namespace_for(policy))
+    async with scope.management.connect() as client:
+        account = account if client.credentials is snapshot.live.credentials else None
+        lacking = await permissions.missing(client, [Permission(verb, resource) for verb in ("list", "watch")], account)
+    if lacking:
+        who = shown(account.username) if account else "the management kubeconfig's user"
+        yield Problem("MissingPermission", f"{who}: {describe_missing(client, lacking)}")
+
+
+async def _leader(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    namespace = snapshot.target.lease_namespace
+    if namespace and (problem := await lease_problem(snapshot.live, namespace)):
+        yield problem
+
+
+async def _not_approved(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    pending = await snapshot.pending()
+    approvable = (e.request for e in pending if e.decision.verdict is Verdict.APPROVE)
+    if waiting := [request.name for request in approvable if snapshot.listed_at - request.created > OVERDUE_SECONDS]:
+        yield Problem(
+            "NotApproved",
+            f"nothing has approved {counted(len(waiting), 'CSR')} that this policy approves ({listed(waiting, 3)}); "
+            "check that the controller runs, not as a dry run, and with this policy",
+        )
+    left_to_others = (e.request for e in pending if e.decision.reason is Reason.RECOGNIZER_DISABLED)
+    if waiting := [
+        request.name for request in left_to_others if snapshot.listed_at - request.created > OVERDUE_SECONDS
+    ]:
+        yield Problem(
+            "NotApproved",
+            f"{counted(len(waiting), 'CSR')} that this policy leaves to another approver still pending "
+            f"({listed(waiting, 3)}); check that approver, or add the recognizer to `recognizers` in the policy",
+        )
+
+
+async def _clock(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    if warning := snapshot.live.clock.skew_warning():
+        yield Problem("ClockSkew", warning)
+
+
+async def _policy(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    policy = snapshot.policy
+    for warning in warnings_about(policy):
+        yield Problem("PolicyWarning", warning)
+    if warning := certificate_warning(policy, snapshot.certificate):
+        yield Problem("ProxyCertificate", warning)
+
+
+# In the order of the report; each with whether it would mislead under a policy that is not the controller's.
+_CHECKS: dict[Check, bool] = {
+    _permissions: True,
+    _machines: True,
+    _leader: False,
+    signer_problems: False,
+    _not_approved: True,
+    denials: False,
+    _overrides: True,
+    _clock: False,
+    _policy: True,
+}
