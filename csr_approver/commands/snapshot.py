@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
-from csr_approver.cli.selection import describe_policy, identify_policy
 from csr_approver.commands.deployment import Deployment
 from csr_approver.commands.files import Files
 from csr_approver.commands.kubelet import Kubelet
@@ -29,6 +28,7 @@ from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.listing import PAGE_SIZE, list_objects
 from csr_approver.kube.resources import CSRS, NODES, Resource
+from csr_approver.tasks import in_parallel
 from csr_approver.text import listed, shown
 
 T = TypeVar("T")
@@ -37,6 +37,14 @@ OVERDUE_SECONDS = 30  # An approver or a signer that runs takes well under a sec
 REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
 _FILES_CANNOT_TELL = Unknown("files cannot tell")
 _AT_ONCE = 32
+
+
+def policy_json(policy: Policy, source: str) -> Json:
+    return {"source": source, "hash": policy.digest}
+
+
+def policy_text(policy: Policy, source: str) -> str:
+    return f"{source} ({policy.digest})"
 
 
 def _once(read: Callable[["Snapshot"], Awaitable[T]]) -> Callable[["Snapshot"], Coroutine[Any, Any, T]]:
@@ -66,8 +74,8 @@ class Snapshot:
         self.files = origin if isinstance(origin, Files) else None
         self.policy, self.target, self.progress = policy, target, progress
         self.name = ONLY_CLUSTER
-        self.policy_json = identify_policy(policy, policy_source)
-        self.policy_text = describe_policy(self.policy_json, no_hint=not self.client)
+        self.policy_json = policy_json(policy, policy_source)
+        self.policy_text = policy_text(policy, policy_source)
         self.problems: list[Problem] = []  # objects that could not be read
         self.listed_at = 0.0  # when the list of CSRs began, by the API server's clock
         self._locks: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -182,10 +190,8 @@ class Snapshot:
 
     async def evaluate(self, requests: Iterable[Request], *replacing: Source) -> Sequence[Evaluation]:
         """With no request, nothing is read."""
-        slots = asyncio.Semaphore(_AT_ONCE)
 
         async def one(request: Request) -> Evaluation:
-            async with slots:
-                return await evaluate(request, self.policy, (await self.sources()).replacing(*replacing))
+            return await evaluate(request, self.policy, (await self.sources()).replacing(*replacing))
 
-        return await asyncio.gather(*map(one, requests))
+        return await in_parallel(one, requests, _AT_ONCE)
