@@ -56,7 +56,7 @@ class Runner:
     def __init__(self, target: Target, settings: Settings, metrics: Metrics, identity: str = "") -> None:
         self.target, self.log, self.tasks = target, Log(target.name), Tasks()
         self._settings, self._metrics = settings, ClusterMetrics(metrics, target.name)
-        self._client = client = Client(target.credentials, self._observe, one_of_many=True)
+        self._client = client = Client(target.credentials, self._observe)
         self.warnings = RateLimitedWarnings(self.log, client.server)
         namespace = settings.lease_namespace or target.credentials.config.namespace or "kube-system"
         self._lease = Lease(client, namespace, identity) if settings.leader_elect else None

@@ -1,6 +1,5 @@
 """Reads an API server's answer within limits, and turns every kind of failure into one ApiError."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,30 +8,33 @@ import aiohttp
 
 from csr_approver.documents import MIB
 from csr_approver.errors import ConfigError
-from csr_approver.kube.resources import RBAC_FIX, Resource
+from csr_approver.kube.parsing import parse
+from csr_approver.kube.resources import RBAC_FIX, Permission, Resource
 from csr_approver.text import printable
 
 Json = dict[str, Any]
 
 # An API server stores at most 2 MiB for an object, and its JSON spends up to six bytes on one, as in \u003c for <.
-MAX_OBJECT_BYTES = 16 * MIB
+MAX_OBJECT_BYTES = 6 * 2 * MIB
 _MAX_RETRY_AFTER = 60
 
 
 class ApiError(Exception):
     """A request that failed. `status` is 0 if no answer came, and then a write may or may not have happened."""
 
+    request: Permission | None = None  # its verb and resource
+
     def __init__(self, status: int, message: str, retry_after: float = 0, is_unreachable: bool = False) -> None:
         super().__init__(printable(message[:500], 500))
         self.status, self.retry_after, self.is_unreachable = status, retry_after, is_unreachable
 
-    def describe(self, server: str, verb: str, resource: Resource) -> str:
-        """For an operator."""
+    def describe(self, server: str, verb: str, resource: Resource, fix: str = RBAC_FIX) -> str:
+        """For an operator. `fix` says how to get a missing permission."""
         if self.status == 401:
             return f"the API server at {server} refuses our credentials (401); renew them"
         if self.status == 403:
             missing = "approve signers" if "not permitted to approve" in str(self) else f"{verb} {resource}"
-            return f"missing permission: {missing} ({self}). {RBAC_FIX}"
+            return f"missing permission: {missing} ({self}). {fix}"
         return f"cannot {verb} {resource} on the API server at {server}: {self}"
 
 
@@ -40,6 +42,11 @@ class NoAnswerError(ApiError):
     """Our own timeout passed."""
 
 
+class UnreadableError(ApiError):
+    """The server answered, with an object that we cannot read."""
+
+
+MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)  # from reading JSON of another shape
 FAILURES = (ApiError, ConfigError, TimeoutError, OSError, ValueError, aiohttp.ClientError)
 
 
@@ -48,7 +55,7 @@ def well_formed(resource: Resource) -> Iterator[None]:
     """For code that reads an answer, and assumes the shape that an API server gives it."""
     try:
         yield
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+    except MALFORMED as error:
         raise ApiError(0, f"the server sent malformed {resource} ({type(error).__name__})") from error
 
 
@@ -65,10 +72,11 @@ async def read_body(response: aiohttp.ClientResponse) -> bytearray:
     return body
 
 
-def decode(data: bytearray) -> Json:
+async def decode(data: bytearray, levels: int = 2) -> Json:
+    """The result may be an Outline, with that many `levels`."""
     try:
-        answer = json.loads(data)
-    except (ValueError, RecursionError):
+        answer, _ = await parse(data.decode(errors="replace").lstrip(), levels=levels)
+    except (TypeError, ValueError):
         answer = None
     if not isinstance(answer, dict):
         raise ApiError(0, "the answer is not a JSON object; is this an API server?")
@@ -83,7 +91,7 @@ async def read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     header = response.headers.get("Retry-After", "")
     retry_after = min(int(header[:9]), _MAX_RETRY_AFTER) if header.isdecimal() else 0
     try:
-        status = decode(body)
+        status = await decode(body)
     except ApiError:
         status = {"message": response.reason}
     return from_status(status | {"code": response.status}, response.status, retry_after)

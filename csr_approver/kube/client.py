@@ -6,7 +6,8 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, NamedTuple
+from itertools import count
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import aiohttp
@@ -18,6 +19,7 @@ from csr_approver.kube.answers import (
     ApiError,
     Json,
     NoAnswerError,
+    UnreadableError,
     as_api_error,
     decode,
     read_body,
@@ -26,12 +28,15 @@ from csr_approver.kube.answers import (
 )
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.clock import ServerClock
-from csr_approver.kube.resources import EVENTS, Resource
-from csr_approver.kube.transport import new_session
+from csr_approver.kube.parsing import Outline
+from csr_approver.kube.resources import EVENTS, Permission, Resource
+from csr_approver.kube.transport import close_idle_connections, new_session
+from csr_approver.text import shown
 
 __all__ = ["TIMEOUT", "ApiError", "Call", "Client", "Json", "NoAnswerError", "well_formed"]
 
 TIMEOUT = 10.0
+_MAX_THROTTLED = 10  # times in a row, as in client-go
 _RECOVERY_SECONDS = 60  # after a lost connection or a timeout
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
 _JSON = "application/json"
@@ -47,12 +52,9 @@ class Call(NamedTuple):
 
 
 class Client:
-    """Nothing is retried here: by the time of a retry, what was to be written may no longer be right."""
+    """No write is retried here: by the time of a retry, what was to be written may no longer be right."""
 
-    def __init__(
-        self, credentials: Credentials, observe: Callable[[Call], None] = lambda _: None, one_of_many: bool = False
-    ) -> None:
-        """After a failure, `one_of_many` takes turns with the others to open connections."""
+    def __init__(self, credentials: Credentials, observe: Callable[[Call], None] = lambda _: None) -> None:
         cluster = credentials.config.cluster
         self.credentials = credentials
         self.server = str(URL(cluster.server).with_user(None)).rstrip("/")
@@ -62,14 +64,16 @@ class Client:
         self.fixed_timeout = credentials.config.request_timeout
         self._observe = observe
         self._not_before = self._recovering_until = 0.0
-        self._session = new_session(
-            cluster, is_recovering=(lambda: time.monotonic() < self._recovering_until) if one_of_many else None
-        )
+        self._session = new_session(cluster, is_recovering=lambda: time.monotonic() < self._recovering_until)
 
     async def close(self) -> None:
         await self._session.close()
 
     aclose = close  # for contextlib.aclosing
+
+    def reconnect(self) -> None:
+        """Behind a load balancer, an open connection leads back to the same API server, however sick it is."""
+        close_idle_connections(self._session)
 
     async def cool_down(self) -> None:
         """Wait out the last Retry-After."""
@@ -87,16 +91,42 @@ class Client:
         send_within: float = math.inf,
     ) -> Json:
         """Raises ApiError. A patch is a merge patch, and is answered with metadata alone."""
-        exchange = self._in_either_version if resource.older_version else self._exchange
-        async with exchange(verb, resource, name, body, query, timeout, send_within) as response:
-            return decode(await read_body(response))
+        async with self._exchange(verb, resource, name, body, query, timeout, send_within) as response:
+            answer = await decode(await read_body(response))
+        if isinstance(answer, Outline) and verb in ("get", "list"):
+            raise UnreadableError(0, f"{f'{resource} {shown(name)}'.strip()} cannot be read: {answer.why}")
+        return answer
+
+    async def get(self, resource: Resource, name: str) -> Json | None:
+        """None if there is no such object. Raises ApiError."""
+        try:
+            return await self.request("get", resource, name)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
 
     @asynccontextmanager
     async def stream(
-        self, verb: str, resource: Resource, query: Json, timeout: float
+        self, verb: str, resource: Resource, query: Json, timeout: float, max_silence: float | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The body of a list or a watch, as it arrives. Raises ApiError, also if it is not over within `timeout`."""
-        async with self._in_either_version(verb, resource, "", None, query, timeout, math.inf) as response:
+        """The body of a list or a watch, as it arrives. Raises ApiError, also if it is not over within `timeout`.
+
+        Which version of a resource is served is not remembered, as an upgrade of its CRD may change that at any time.
+        """
+        async with AsyncExitStack() as stack:
+            for attempt in count(1):
+                exchange = self._exchange(verb, resource, "", None, query, timeout, max_silence=max_silence)
+                try:
+                    response = await stack.enter_async_context(exchange)
+                    break
+                except ApiError as error:
+                    if error.status == 404 and resource.older_version not in ("", resource.version):
+                        resource = resource._replace(version=resource.older_version)
+                    elif error.status == 429 and verb != "get" and attempt <= _MAX_THROTTLED:
+                        await asyncio.sleep(error.retry_after or 1)
+                    else:
+                        raise
             yield self._chunks(response)
 
     async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -119,21 +149,6 @@ class Client:
             raise as_api_error(cause, timeout) from None
 
     @asynccontextmanager
-    async def _in_either_version(
-        self, verb: str, resource: Resource, *rest: Any
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Which one is served is not remembered, as an upgrade of the CRD may change it at any time."""
-        async with AsyncExitStack() as stack:
-            try:
-                response = await stack.enter_async_context(self._exchange(verb, resource, *rest))
-            except ApiError as error:
-                if error.status != 404 or not resource.older_version:
-                    raise
-                older = resource._replace(version=resource.older_version)
-                response = await stack.enter_async_context(self._exchange(verb, older, *rest))
-            yield response
-
-    @asynccontextmanager
     async def _exchange(
         self,
         verb: str,
@@ -142,9 +157,11 @@ class Client:
         body: Json | None,
         query: Json | None,
         timeout: float,
-        send_within: float,
+        send_within: float = math.inf,
+        max_silence: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         started, timeout = time.monotonic(), self.fixed_timeout or timeout
+        max_silence = None if self.fixed_timeout else max_silence
         self.unanswered_since = min(self.unanswered_since, started)
         url = self.server + resource.path(name) + (f"?{urlencode(query)}" if query else "")
         headers = [
@@ -166,7 +183,7 @@ class Client:
                     data=None if body is None else json.dumps(body).encode(),
                     headers=[*headers, *access.headers],
                     ssl=access.tls,
-                    timeout=_connect_within(send_within - waited),
+                    timeout=_timeouts(send_within - waited, max_silence),
                     allow_redirects=False,
                 ) as response,
             ):
@@ -182,7 +199,9 @@ class Client:
             if verb != "watch":
                 self._observe(Call(verb, resource, response.status, time.monotonic() - started, None))
         except FAILURES as cause:
-            error = as_api_error(cause, timeout)
+            was_silent = isinstance(cause, aiohttp.ServerTimeoutError)
+            error = as_api_error(cause, max_silence if was_silent and max_silence else timeout)
+            error.request = Permission(verb, resource)
             if not isinstance(error, NoAnswerError):
                 self.unanswered_since = math.inf
             if error.status == 0:
@@ -193,5 +212,6 @@ class Client:
             raise error from None
 
 
-def _connect_within(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds if seconds < math.inf else None, ceil_threshold=math.inf)
+def _timeouts(connect_within: float, max_silence: float | None) -> aiohttp.ClientTimeout:
+    connect = connect_within if connect_within < math.inf else max_silence
+    return aiohttp.ClientTimeout(connect=connect, sock_read=max_silence, ceil_threshold=math.inf)

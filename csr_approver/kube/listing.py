@@ -6,26 +6,37 @@ import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from csr_approver.kube.answers import check_size
+from csr_approver.kube.answers import MAX_OBJECT_BYTES, check_size
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
+from csr_approver.kube.parsing import parse
 from csr_approver.kube.resources import Resource
 
 PAGE_SIZE = 500
-_PAGE_TIMEOUT = 60
-_UNPAGED_TIMEOUT = 600
+_PAGE_TIMEOUT = 600
+_MAX_SILENCE = 30  # An API server that has lost etcd may say nothing for a minute.
 _MAX_TOKEN_LENGTH = 4096  # Proxies commonly refuse a URL of 8 KiB.
 
 
-async def list_objects(client: Client, resource: Resource, query: Json, on_object: Callable[[Json], None]) -> None:
-    """`on_object` may get an object twice. Raises ApiError, with 410 if the continue token expires."""
+async def list_objects(
+    client: Client,
+    resource: Resource,
+    query: Json,
+    on_object: Callable[[Json], None],
+    on_page: Callable[[Json], None] = lambda _: None,
+) -> None:
+    """A consistent read. `on_object` may get an object twice, or an Outline. `on_page` gets each page's metadata.
+
+    Raises ApiError, with 410 if the continue token expires.
+    """
     paging: Json = {"limit": PAGE_SIZE}
     tokens: set[int] = set()
     while True:
-        timeout = _PAGE_TIMEOUT if "limit" in paging else _UNPAGED_TIMEOUT
-        async with client.stream("list", resource, query | paging, timeout) as chunks:
+        max_silence = _MAX_SILENCE if paging else None
+        async with client.stream("list", resource, query | paging, _PAGE_TIMEOUT, max_silence) as chunks:
             with well_formed(resource):
                 metadata = (await _Reader(chunks).read_list(on_object))["metadata"]
                 token = str(metadata.get("continue") or "")
+                on_page(metadata)
         if not token:
             return
         if hash(token) in tokens:
@@ -51,13 +62,12 @@ async def list_by_name(client: Client, resource: Resource, name: str) -> tuple[J
 
 
 class _Reader:
-    """Walks through the JSON of a list as it arrives, and leaves each value in it to `json`. Raises ValueError."""
+    """Walks through the JSON of a list as it arrives, and leaves each value in it to `parse`. Raises ValueError."""
 
     _SEPARATORS = re.compile(r"[\s,:]*")
-    _decode = json.JSONDecoder().raw_decode
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks, self._utf8 = chunks, codecs.getincrementaldecoder("utf-8")()
+        self._chunks, self._utf8 = chunks, codecs.getincrementaldecoder("utf-8")("replace")
         self._text, self._position = "", 0
 
     async def read_list(self, on_item: Callable[[Json], None]) -> Json:
@@ -94,20 +104,21 @@ class _Reader:
         await self._take("")
         while True:
             try:
-                value, self._position = self._decode(self._text, self._position)
-            except (ValueError, RecursionError):
-                await self._read_more()
-            else:
+                value, self._position = await parse(self._text, self._position)
                 return value
+            except json.JSONDecodeError:
+                pass
+            await self._read_more()
 
     async def _read_more(self) -> None:
         """Doubles what is unread, so that a huge object is not parsed again for each chunk of it."""
         parts, size = [self._text[self._position :]], 0
         check_size(len(parts[0]))
+        enough = min(len(parts[0]), MAX_OBJECT_BYTES - len(parts[0]))
         async for chunk in self._chunks:
             parts.append(self._utf8.decode(chunk))
             size += len(chunk)
-            if size >= len(parts[0]):
+            if size >= enough:
                 break
         if not size:
             raise ValueError("the list is cut short")

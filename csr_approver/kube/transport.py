@@ -12,10 +12,10 @@ import aiohttp_socks
 from aiohttp.connector import Connection
 from yarl import URL
 
-from csr_approver.kube.admission import Server, admission_of
 from csr_approver.kube.auth.kubeconfig import ClusterEntry
 from csr_approver.kube.auth.tls import TlsContext
 from csr_approver.kube.proxy import Proxy, proxy_for
+from csr_approver.kube.reconnect_limit import Server, reconnect_limit
 
 _SOCKS_PORT = 1080
 LARGE_READ = 64 * 1024
@@ -32,14 +32,14 @@ class _Connector(aiohttp.TCPConnector):
 
     async def _create_connection(self, *args: Any, **options: Any) -> Any:
         """aiohttp's hook for subclasses. A cluster that has had no trouble never waits for others."""
-        turn = admission_of(asyncio.get_running_loop()).turn(self._server)
+        turn = reconnect_limit(asyncio.get_running_loop()).turn(self._server)
         async with turn if self._is_recovering and self._is_recovering() else nullcontext():
-            connection = await super()._create_connection(*args, **options)
-        # A fleet's connections read little in each turn of the event loop, to save memory. At that pace the Machines,
-        # which every cluster waits for, would take thousands of turns to list.
-        if not self._is_recovering and (tls := getattr(connection.transport, "_ssl_protocol", None)):
-            tls.max_size = LARGE_READ
-        return connection
+            return await super()._create_connection(*args, **options)
+
+    def close_idle(self) -> None:
+        for connections in self._conns.values():
+            for connection, _ in connections:
+                connection.close()
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
         try:
@@ -71,7 +71,7 @@ class _SocksConnector(_Connector, aiohttp_socks.ProxyConnector):
 def new_session(
     cluster: ClusterEntry, keep_alive: bool = True, is_recovering: Callable[[], bool] | None = None
 ) -> aiohttp.ClientSession:
-    """Without `keep_alive`, each request has a new connection. `is_recovering` is for one of a fleet's clusters."""
+    """Without `keep_alive`, each request has a new connection. While `is_recovering`, it takes turns to connect."""
     reuse: dict[str, Any] = {"keepalive_timeout": 30} if keep_alive else {"force_close": True}
     proxy = proxy_for(URL(cluster.server), cluster.proxy_url)
     url = proxy.url if proxy else None
@@ -88,3 +88,8 @@ def new_session(
         timeout=aiohttp.ClientTimeout(),
         auto_decompress=False,
     )
+
+
+def close_idle_connections(session: aiohttp.ClientSession) -> None:
+    if isinstance(session.connector, _Connector):
+        session.connector.close_idle()

@@ -212,7 +212,7 @@ class Watch:
             async for line in _lines(chunks):
                 if loop_time() > ends:
                     late_bytes += len(line)
-                self._apply(decode(line))
+                self._apply(await decode(line))
         if loop_time() < ends - seconds / 100:  # The two clocks run at slightly different rates.
             raise ApiError(0, "the server ended the watch before its timeout")
         if loop_time() > ends + GRACE_SECONDS:  # This process was frozen.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from csr_approver.kube.admission import AT_ONCE, COUNTS_FOR_SECONDS, Admission, Server
+from csr_approver.kube.reconnect_limit import AT_ONCE, COUNTS_FOR_SECONDS, ReconnectLimit, Server
 from tests.support import virtual_time
 
 
@@ -15,10 +15,10 @@ def admitted_at(attempts):
     times = {}
 
     async def run():
-        admission, began = Admission(), virtual_time.now()
+        limit, began = ReconnectLimit(), virtual_time.now()
 
-        async def connect(name, seconds, wasted_turns=0, timeout=100):
-            async with asyncio.timeout(timeout), admission.turn(Server(wasted_turns)):
+        async def connect(name, seconds, slow_failures=0, timeout=100):
+            async with asyncio.timeout(timeout), limit.turn(Server(slow_failures)):
                 times[name] = round(virtual_time.now() - began, 3)
                 await asyncio.sleep(seconds)
 
@@ -64,11 +64,11 @@ async def works():
 @pytest.mark.parametrize(("outage", "attempts"), [(refuses, 50), (hangs, 3)])
 def test_after_a_short_outage_a_server_goes_ahead_of_hundreds_that_keep_hanging(outage, attempts):
     async def run():
-        admission, ours = Admission(), Server()
+        limit, ours = ReconnectLimit(), Server()
 
         async def attempt(server, connect):
             with suppress(OSError):
-                async with asyncio.timeout(4), admission.turn(server):
+                async with asyncio.timeout(4), limit.turn(server):
                     await connect()
 
         async def keep_hanging(server, start):
@@ -80,9 +80,9 @@ def test_after_a_short_outage_a_server_goes_ahead_of_hundreds_that_keep_hanging(
         await asyncio.sleep(60)
         for _ in range(attempts):
             await attempt(ours, outage)
-        wasted, began = ours.wasted_turns, virtual_time.now()
+        wasted, began = ours.slow_failures, virtual_time.now()
         await attempt(ours, works)
         assert not any(task.done() for task in others)
-        return wasted, ours.wasted_turns, virtual_time.now() - began < COUNTS_FOR_SECONDS
+        return wasted, ours.slow_failures, virtual_time.now() - began < COUNTS_FOR_SECONDS
 
     assert virtual_time.run(run()) == (attempts if outage is hangs else 0, 0, True)

@@ -12,24 +12,24 @@ from functools import lru_cache
 
 AT_ONCE = 32
 COUNTS_FOR_SECONDS = 1  # An attempt that takes longer is waiting for its server, and costs us nothing.
-_MAX_WASTED_TURNS = 20  # so that a server that hung for a day does not wait behind those that have hung for an hour
+_MAX_SLOW_FAILURES = 20  # so that a server that hung for a day does not wait behind those that have hung for an hour
 
 
 @dataclass
 class Server:
-    wasted_turns: int = 0  # since its last connection: turns that it used to the end, and in vain
+    slow_failures: int = 0  # since its last connection: attempts that took their whole turn, and failed
 
 
-class Admission:
+class ReconnectLimit:
     def __init__(self) -> None:
         self._admitted: set[asyncio.Future[None]] = set()
-        self._queues: list[dict[asyncio.Future[None], None]] = [{} for _ in range(_MAX_WASTED_TURNS + 1)]
+        self._queues: list[dict[asyncio.Future[None], None]] = [{} for _ in range(_MAX_SLOW_FAILURES + 1)]
 
     @asynccontextmanager
     async def turn(self, server: Server) -> AsyncIterator[None]:
-        """The fewest wasted turns go first. Among equals the newest does, as the oldest has no time left to finish."""
+        """The fewest slow failures go first. Among equals the newest does, as the oldest has no time left to finish."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        queue = self._queues[server.wasted_turns]
+        queue = self._queues[server.slow_failures]
         queue[ticket] = None
         self._admit()
         try:
@@ -38,9 +38,9 @@ class Admission:
                 yield
             except BaseException:  # A timeout comes as a cancellation.
                 if ticket not in self._admitted:
-                    server.wasted_turns = min(server.wasted_turns + 1, _MAX_WASTED_TURNS)
+                    server.slow_failures = min(server.slow_failures + 1, _MAX_SLOW_FAILURES)
                 raise
-            server.wasted_turns = 0
+            server.slow_failures = 0
         finally:
             queue.pop(ticket, None)
             self._end(ticket)
@@ -59,5 +59,5 @@ class Admission:
 
 
 @lru_cache(maxsize=1)
-def admission_of(_: asyncio.AbstractEventLoop) -> Admission:
-    return Admission()
+def reconnect_limit(_: asyncio.AbstractEventLoop) -> ReconnectLimit:
+    return ReconnectLimit()
