@@ -6,7 +6,7 @@ import shlex
 import pytest
 import yaml
 
-from csr_approver.cli.main import main
+from csr_approver.cli.main import load_command, main
 from csr_approver.core.reasons import Reason
 from csr_approver.core.rules import FIELDS
 from csr_approver.policy.file import parse_policy
@@ -45,7 +45,7 @@ def test_the_policy_reference_lists_the_input_of_rules():
 
 
 def test_each_flag_is_documented_and_each_documented_flag_exists():
-    options = [option for command in (main, *main.commands.values()) for option in command.params]
+    options = [option for command in (main, *map(load_command, main.commands)) for option in command.params]
     flags = {name for option in options for name in option.opts if name.startswith("--")}
     assert set(re.findall(r"`(--[a-z-]+)", page("command-line.md"))) == flags
 
@@ -69,6 +69,6 @@ def test_each_command_in_a_shell_example_has_only_flags_that_exist():
     lines = re.findall(r"(?:^|\| )(?:kubectl )?csr-approver ([^#>&|\n]+)", examples.replace("\\\n", ""), re.MULTILINE)
     assert lines
     for words in map(shlex.split, lines):
-        command = main if words[0].startswith("-") else main.commands[words[0]]
+        command = main if words[0].startswith("-") else load_command(words[0])
         flags = {name for option in command.params for name in option.opts}
         assert {word for word in words if re.match(r"--?\w", word)} <= flags, words
