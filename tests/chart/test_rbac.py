@@ -13,6 +13,7 @@ from tests.support.helm import HelmError, Manifest, render
 
 RECOGNIZERS = ("self-renewal", "node-client", "node-serving")
 RBAC_KINDS = {"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"}
+ADMISSION_KINDS = {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 ACCOUNT = ("ServiceAccount", "csr-approver", "approvers")
 RULE = {"name": "any", "expression": "true"}
 
@@ -54,16 +55,8 @@ def reviews(values):
     "recognizers", [None, *(list(c) for n in (1, 2, 3) for c in combinations(RECOGNIZERS, n))], ids=str
 )
 def test_the_account_gets_exactly_what_each_policy_needs(recognizers):
-    for protect, rules, (deny, match) in product(
-        (None, "none"), (None, [RULE]), ((None, None), ("never", True), ("rejected", False))
-    ):
-        policy = {
-            "recognizers": recognizers,
-            "bootstrap": {"protectNodes": protect},
-            "rules": rules,
-            "deny": deny,
-            "serving": {"matchNodeAddresses": match},
-        }
+    for protect, rules in product((None, "none"), (None, [RULE])):
+        policy = {"recognizers": recognizers, "bootstrap": {"protectNodes": protect}, "rules": rules}
         manifest = render({"policy": policy}, namespace="approvers")
         assert grants(manifest)[ACCOUNT] == needs(manifest.policy), policy
 
@@ -76,6 +69,7 @@ def test_the_account_gets_exactly_what_each_policy_needs(recognizers):
         {"recognizers": ["node-client"], "bootstrap": {"protectNodes": "all"}},
         {"recognizers": ["self-renewal", "self-renewal"], "rules": []},
         {"deny": "rejected", "serving": {"matchNodeAddresses": True}},
+        {"deny": "never", "serving": {"matchNodeAddresses": False, "apiServerAddresses": ["192.0.2.1"]}},
     ],
     ids=str,
 )
@@ -147,6 +141,14 @@ def test_another_account_can_be_bound_or_rbac_left_to_the_operator():
     assert not render({"rbac": {"create": False}}).kinds & RBAC_KINDS
 
 
+def test_only_on_the_hosts_network_may_the_pods_read_their_earlier_policies():
+    usual, on_host = (grants(render({"hostNetwork": on}, namespace="approvers"))[ACCOUNT] for on in (False, True))
+    assert on_host - usual == {
+        ("list", "apps", "replicasets", "approvers", ""),
+        ("get", "", "configmaps", "approvers", ""),
+    }
+
+
 def test_rbac_only_renders_the_same_rights_and_no_workload_whatever_else_is_on():
     on = {"enabled": True}
     values = {
@@ -155,7 +157,7 @@ def test_rbac_only_renders_the_same_rights_and_no_workload_whatever_else_is_on()
         "networkPolicy": on,
         "metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on},
     }
-    assert render(values).kinds == RBAC_KINDS | {"ServiceAccount"}
+    assert render(values).kinds == RBAC_KINDS | ADMISSION_KINDS | {"ServiceAccount"}
     assert grants(render(values)) == grants(render())
 
 
@@ -163,8 +165,8 @@ def test_rbac_only_binds_users_and_groups_in_place_of_the_account():
     subjects = [{"kind": "User", "name": "approver"}, {"kind": "Group", "name": "approvers"}]
     manifest = render({"rbac": {"only": True, "subjects": subjects}}, namespace="approvers")
     granted = grants(manifest)
-    assert manifest.kinds == RBAC_KINDS
-    assert granted["User", "approver", None] == granted["Group", "approvers", None] == needs("")
+    assert manifest.kinds == RBAC_KINDS | ADMISSION_KINDS
+    assert granted["User", "approver", None] == granted["Group", "approvers", None] == needs("{}")
     assert ACCOUNT not in granted
 
 

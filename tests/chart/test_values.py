@@ -2,6 +2,7 @@
 
 import json
 import re
+import tarfile
 
 import pytest
 import yaml
@@ -9,8 +10,7 @@ import yaml
 from csr_approver import __version__
 from csr_approver.policy.file import parse_policy, validate_policy
 from dev import approver, chart_schema
-from dev.programs import ROOT
-from tests.support.helm import CHART, EXAMPLES, HelmError, Manifest, helm, render
+from tests.support.helm import CHART, EXAMPLES, RELEASED_CHARTS, HelmError, Manifest, helm, render
 
 
 def test_the_schema_holds_the_programs_own_policy_schema():
@@ -33,7 +33,7 @@ def test_every_value_is_in_the_reference():
             else:
                 yield prefix + key
 
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/chart.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", (CHART / "README.md").read_text(), re.MULTILINE)
     documented = {name for row in rows for name in re.findall("`(.*?)`", row)}
     assert documented == set(paths(chart_schema.schema()))
 
@@ -45,6 +45,24 @@ def test_each_values_file_lints_and_gives_a_valid_policy(file):
     meant = validate_policy(yaml.safe_load(file.read_text()).get("policy", {}), "")
     assert result.returncode == 0, result.stderr
     assert meant.digest in result.stdout
+
+
+@pytest.mark.parametrize("version", RELEASED_CHARTS)
+def test_each_values_file_of_a_release_still_gives_its_policy(version):
+    with tarfile.open(RELEASED_CHARTS[version]) as chart:
+        names = [name for name in chart.getnames() if re.search(r"/(values.*|examples/.*)\.yaml$", name)]
+        files = [yaml.safe_load(chart.extractfile(name)) for name in names]
+    assert len(files) >= 6
+    for values in files:
+        manifest = render(values)
+        assert parse_policy(manifest.policy.encode(), "").digest == validate_policy(values.get("policy", {}), "").digest
+        assert "node-role.kubernetes.io/control-plane" in str(manifest.pod["affinity"])
+
+
+def test_it_refuses_a_kubernetes_that_has_no_admission_policies():
+    helm("template", CHART, "--kube-version=v1.30.0-eks-1552ad0")
+    with pytest.raises(HelmError, match="kubeVersion"):
+        helm("template", CHART, "--kube-version=v1.29.15")
 
 
 def test_a_policy_reaches_the_program_unchanged():
@@ -84,6 +102,11 @@ REFUSED = {
     "subjects for pods": ({"rbac": {"subjects": [{"kind": "User", "name": "a"}]}}, "rbac.only=true"),
     "only RBAC and no RBAC": ({"rbac": {"only": True, "create": False}}, "rbac.create=false"),
     "a flag that a value sets": ({"extraArgs": ["--dry-run"]}, "from dryRun"),
+    "that flag as a variable": ({"extraEnv": [{"name": "CSR_APPROVER_DRY_RUN", "value": "1"}]}, "from dryRun"),
+    "pods that may serve another cluster": ({"extraArgs": ["--kubeconfig", "/a"]}, "builtInApprover=all"),
+    "the same by a variable": ({"extraEnv": [{"name": "KUBECONFIG", "value": "/a"}]}, "builtInApprover=all"),
+    "false for none": ({"builtInApprover": False}, "builtInApprover"),
+    "another path for a probe": ({"livenessProbe": {"httpGet": {"path": "/"}}}, "httpGet"),
     "another policy file": ({"extraArgs": ["--policy=/a.yaml"]}, "from policy"),
 }
 
@@ -103,8 +126,10 @@ def test_every_list_map_and_name_that_is_optional_may_be_null():
         }
 
     manifest = render(nulls(chart_schema.schema()))
+    assert manifest.pod["affinity"] == render().pod["affinity"]
+    assert "ValidatingAdmissionPolicy" in manifest.kinds
     assert manifest.policy.strip() == "{}"
-    assert not {"tolerations", "securityContext", "priorityClassName"} & manifest.pod.keys()
+    assert not {"securityContext", "priorityClassName"} & manifest.pod.keys()
     assert not re.search("<nil>|<no value>|null", manifest.text)
 
 

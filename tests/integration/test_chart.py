@@ -3,8 +3,6 @@
 import json
 import shlex
 from contextlib import suppress
-from itertools import count
-from uuid import uuid4
 
 import pytest
 
@@ -13,58 +11,15 @@ from dev.api import CSRS, RBAC, Api, RefusedError
 from dev.cluster_api import GROUP, ClusterApi, machine
 from dev.discovery import put_cluster, put_secret
 from dev.processes import wait_for
-from tests.support.helm import CHART, EXAMPLES, RELEASED_CHART, HelmError, as_pod, helm, render
-
-
-class Release:
-    """In a namespace of its own name."""
-
-    def __init__(self, plane, folder, launch):
-        self.name = f"csr-approver-{uuid4().hex[:6]}"
-        self.plane, self._folder, self._launch, self._numbers = plane, folder, launch, count()
-
-    def helm(self, command, *arguments, values=None):
-        kubeconfig = self.plane.admin_kubeconfig
-        return helm(command, self.name, *arguments, f"--namespace={self.name}", values=values, kubeconfig=kubeconfig)
-
-    def install(self, values=None, *arguments):
-        return self.helm("install", CHART, *arguments, values=values)
-
-    @property
-    def deployment(self):
-        return self.plane.api.call("GET", f"/apis/apps/v1/namespaces/{self.name}/deployments/{self.name}")
-
-    def launch(self, deployment=None):
-        folder = self._folder / f"pod-{next(self._numbers)}"
-        arguments, options = as_pod(self.plane, deployment or self.deployment, folder)
-        return self._launch(*arguments, **options)
-
-    def start(self, deployment=None):
-        return self.launch(deployment).ready()
-
-    def await_right(self, verb, resource, allowed=True, **attributes):
-        who = {"user": f"system:serviceaccount:{self.name}:{self.name}"}
-        rbac.await_access(self.plane.api, who, {"verb": verb, "resource": resource, **attributes}, allowed)
-
-    def remains(self):
-        kinds = "deploy,svc,cm,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding"
-        return self.plane.kubectl("get", kinds, "-A", f"-lapp.kubernetes.io/instance={self.name}", "-oname").split()
+from tests.chart.test_pods import USUAL_VALUES
+from tests.support.helm import CHART, EXAMPLES, RELEASED_CHART, render
+from tests.support.release import Release
 
 
 @pytest.fixture
-def release(plane, api, tmp_path, launch):
-    release = Release(plane, tmp_path, launch)
-    path = f"/api/v1/namespaces/{release.name}"
-    api.call("POST", "/api/v1/namespaces", {"metadata": {"name": release.name}})
-    yield release
-    with suppress(HelmError):  # The test may have done it.
-        release.helm("uninstall")
-    # No namespace controller runs here.
-    api.call("DELETE", f"{path}/secrets")
-    api.call("DELETE", f"{path}/configmaps")
-    api.call("DELETE", f"/apis/coordination.k8s.io/v1/namespaces/{release.name}/leases")
-    api.call("DELETE", path)
-    api.call("PUT", f"{path}/finalize", {"metadata": {"name": release.name}, "spec": {"finalizers": []}})
+def release(plane, tmp_path, launch):
+    with Release(plane, tmp_path, launch) as release:
+        yield release
 
 
 def await_states(api, expected):
@@ -227,7 +182,7 @@ def test_the_bootstrap_values_reach_the_api_server_without_its_service(release, 
 
 
 def test_with_a_renamed_review_nodes_join_after_kubeadms_binding_is_gone(release, api):
-    release.install(CHART / "examples/guarded-bootstrap.yaml")
+    release.install({"policy": {"reviews": {"node-client": "guardednodeclient"}}})
     rbac.unbind(api, "kubeadm:node-autoapprove-bootstrap")
     rbac.await_review(api, "nodeclient", objects.BOOTSTRAP_GROUP, allowed=False)
     rbac.await_review(api, "guardednodeclient", objects.BOOTSTRAP_GROUP, allowed=True)
@@ -360,7 +315,7 @@ def test_the_pod_passes_the_restricted_level_and_on_the_hosts_network_would_not(
 
 def test_the_api_server_takes_every_field_that_helm_template_prints(plane):
     fleets = [{"fleet": {"enabled": True, "discover": {"mode": mode}}} for mode in ("", "cluster-api")]
-    renderings = [*EXAMPLES, *fleets]
+    renderings = [*EXAMPLES, *fleets, USUAL_VALUES, {"builtInApprover": "none", "policy": {"blockedNodes": ["a"]}}]
     built_in = [
         item
         for values in renderings

@@ -8,6 +8,8 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
+  # A pod whose policy is invalid is not ready, and must be scraped for its alert.
+  publishNotReadyAddresses: true
   selector:
     {{- include "csr-approver.selectorLabels" . | nindent 4 }}
   ports:

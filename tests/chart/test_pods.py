@@ -1,0 +1,119 @@
+"""Where the pods may run, and the values that only pass through to Kubernetes."""
+
+import pytest
+
+from tests.support.helm import render
+from tests.support.judging import table
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+OWN_LABEL = {"policy": {"controlPlaneLabel": "example.test/control"}}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def exists(key):
+    return {"key": key, "operator": "Exists"}
+
+
+LABELS = {
+    "by default": ({}, CONTROL_PLANE),
+    "the policy's own": (OWN_LABEL, "example.test/control"),
+    "a policy that names none": ({"policy": {"controlPlaneLabel": ""}}, CONTROL_PLANE),
+    "a fleet's policy is about other clusters": (OWN_LABEL | {"fleet": {"enabled": True}}, CONTROL_PLANE),
+    "a dry run, which shows whether the pods can run": ({"dryRun": True}, CONTROL_PLANE),
+    "turned off": (OWN_LABEL | {"controlPlaneOnly": False}, ""),
+}
+
+
+@pytest.mark.parametrize(("values", "label"), **table(LABELS))
+def test_the_pods_require_the_control_plane_label(values, label):
+    manifest = render(values)
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [exists(label)]}]}}}
+    assert manifest.pod.get("affinity") == (affinity if label else None)
+    assert manifest.one("Deployment")["metadata"]["annotations"]["csr-approver/control-plane-label"] == label
+
+
+def test_no_term_of_a_users_affinity_lets_the_pods_off_the_control_plane():
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": by_name}]}
+
+    def affinity(*terms):
+        apart = {REQUIRED: [{"topologyKey": "zone"}]}
+        return {"nodeAffinity": preferred | {REQUIRED: {"nodeSelectorTerms": list(terms)}}, "podAntiAffinity": apart}
+
+    given = affinity({"matchExpressions": [exists("zone")]}, by_name)
+    pod = render({"affinity": given, "nodeSelector": {"a": "b"}}).pod
+    assert pod["affinity"] == affinity(
+        {"matchExpressions": [exists("zone"), exists(CONTROL_PLANE)]},
+        by_name | {"matchExpressions": [exists(CONTROL_PLANE)]},
+    )
+    assert pod["nodeSelector"] == {"a": "b"}
+
+
+def test_a_users_tolerations_do_not_keep_the_pods_off_the_control_plane():
+    tolerations = render({"tolerations": [exists("mine")]}).pod["tolerations"]
+    assert {(toleration["key"], toleration.get("effect")) for toleration in tolerations} == {
+        ("mine", None),
+        (CONTROL_PLANE, "NoSchedule"),
+        ("node-role.kubernetes.io/master", "NoSchedule"),
+        ("node-role.kubernetes.io/etcd", "NoExecute"),
+        ("CriticalAddonsOnly", None),
+    }
+    assert "CriticalAddonsOnly" not in render({"controlPlaneOnly": False}).text
+
+
+def test_by_default_no_disruption_budget_blocks_the_drain_of_the_only_control_plane_node():
+    assert "PodDisruptionBudget" not in render().kinds
+
+
+def files(*paths):
+    return {"items": [{"key": path, "path": path} for path in paths]}
+
+
+SECRETS = {
+    "a kubeconfig": (files("a.kubeconfig"), True),
+    "a kubeconfig and its policy": (files("a.kubeconfig", "a.policy.yaml"), True),
+    "another cluster's policy": (files("a.kubeconfig", "b.policy.yaml"), False),
+    "keys that the chart cannot see": ({}, False),
+    "as it says": ({"optional": True}, True),
+}
+
+
+@pytest.mark.parametrize(("secret", "optional"), **table(SECRETS))
+def test_a_missing_secret_never_leaves_a_cluster_to_the_default_policy(secret, optional):
+    secrets = [{"name": "first", **secret}, {"name": "second", **files("b.kubeconfig")}]
+    volumes = render({"fleet": {"enabled": True, "secrets": secrets}}).pod["volumes"]
+    (sources,) = (volume["projected"]["sources"] for volume in volumes if volume["name"] == "clusters")
+    assert [source["secret"]["optional"] for source in sources] == [optional, True]
+
+
+RELABELINGS = {
+    "relabelings": [{"targetLabel": "site", "replacement": "north"}],
+    "metricRelabelings": [{"action": "labeldrop", "regex": "cluster"}],
+}
+USUAL_VALUES = {
+    "nameOverride": "approver",
+    "revisionHistoryLimit": 0,
+    "deploymentAnnotations": {"a": "deployment"},
+    "service": {"annotations": {"a": "service"}},
+    "dnsPolicy": "None",
+    "dnsConfig": {"nameservers": ["192.0.2.53"]},
+    "startupProbe": {"initialDelaySeconds": 0},
+    "livenessProbe": {"periodSeconds": 30},
+    "readinessProbe": {"timeoutSeconds": 9},
+    "metrics": {"serviceMonitor": {"enabled": True, **RELABELINGS}},
+    "podDisruptionBudget": {"enabled": True},
+}
+
+
+def test_the_usual_values_reach_their_objects():
+    manifest = render(USUAL_VALUES, release="blue")
+    deployment = manifest.one("Deployment")
+    assert deployment["metadata"]["name"] == "blue-approver"
+    assert {item["metadata"]["labels"]["app.kubernetes.io/name"] for item in manifest.objects} == {"csr-approver"}
+    assert deployment["spec"]["revisionHistoryLimit"] == 0
+    assert deployment["metadata"]["annotations"]["a"] == "deployment"
+    assert manifest.one("Service")["metadata"]["annotations"] == {"a": "service"}
+    assert (manifest.pod["dnsPolicy"], manifest.pod["dnsConfig"]) == ("None", USUAL_VALUES["dnsConfig"])
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert manifest.container[probe] == render().container[probe] | USUAL_VALUES[probe]
+    assert RELABELINGS.items() <= manifest.one("ServiceMonitor")["spec"]["endpoints"][0].items()
