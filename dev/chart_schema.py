@@ -117,7 +117,14 @@ def _values() -> Json:
                     },
                     "interval",
                 ),
-                "prometheusRule": _keys({"enabled": FLAG, "labels": STRINGS}),
+                "prometheusRule": _keys(
+                    {
+                        "enabled": FLAG,
+                        "labels": STRINGS,
+                        "runbookUrl": TEXT | {"pattern": r"^(https?://[^\s#]+)?$"},
+                        "expiringWithinSeconds": _optional(COUNT | {"minimum": 1}),
+                    }
+                ),
                 "dashboard": _keys({"enabled": FLAG, "labels": STRINGS}),
             }
         ),

@@ -12,19 +12,37 @@ from uuid import uuid4
 import yaml
 
 from csr_approver import __version__
+from dev.processes import output_of
 from dev.programs import ROOT, MissingProgramError, program
 
 CHART = ROOT / "charts/csr-approver"
 DIST = ROOT / "dist"
 
+TALOS_NOTE = """\
+# For Talos's inlineManifests or extraManifests. They are applied before the first node joins, so this leaves joins to
+# the built-in approver, which checks no policy. Once csr-approver runs, apply csr-approver-{version}.yaml over it.
+"""
+PLAIN_NOTE = """\
+# The chart with its default values, for `kubectl apply -f`, without -n. Nodes then join only while csr-approver runs.
+# So do not apply it before the first node has joined: on Talos, start with csr-approver-{version}-talos.yaml.
+"""
 
-def dist() -> None:
-    """Writes the sdist, the wheel, the chart and their checksums to dist/."""
+
+def dist(registry: str) -> None:
+    """Writes the sdist, the wheel, the chart, the plain manifests and their checksums to dist/."""
     shutil.rmtree(DIST, ignore_errors=True)
     _run(sys.executable, "-m", "build", "--outdir", DIST, ROOT)
-    _package(CHART, DIST)
+    write_manifests(_package(CHART, DIST), registry, DIST)
     sums = [f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in sorted(DIST.iterdir())]
     (DIST / "SHA256SUMS").write_text("".join(sums))
+
+
+def write_manifests(chart: Path, registry: str, folder: Path) -> None:
+    """They name the image that `make publish` pushes to that registry."""
+    image = f"--set=image.repository={registry or 'localhost'}/csr-approver"
+    for suffix, note, options in (("", PLAIN_NOTE, []), ("-talos", TALOS_NOTE, ["--set=builtInApprover=all"])):
+        objects = output_of(program("helm"), "template", "csr-approver", chart, "-nkube-system", image, *options)
+        (folder / f"csr-approver-{__version__}{suffix}.yaml").write_text(note.format(version=__version__) + objects)
 
 
 def publish(registry: str, platforms: str, base: str) -> None:
@@ -77,12 +95,11 @@ def main() -> None:
     for name in ("--registry", "--platforms", "--base"):
         parser.add_argument(name, default="")
     arguments = parser.parse_args()
-    if arguments.target == "dist":
-        return dist()
     registry = arguments.registry.removeprefix("oci://").rstrip("/")
-    if not registry or "://" in registry or registry != registry.lower():
+    is_dist = arguments.target == "dist"
+    if not (registry or is_dist) or "://" in registry or registry != registry.lower():
         sys.exit(f"error: REGISTRY is {registry!r}; give a host and a path in lower case, as registry.example.com/team")
-    return publish(registry, arguments.platforms, arguments.base)
+    return dist(registry) if is_dist else publish(registry, arguments.platforms, arguments.base)
 
 
 if __name__ == "__main__":

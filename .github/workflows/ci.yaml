@@ -19,8 +19,8 @@ jobs:
       options: --privileged
     steps:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git make python3-venv
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v3
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none

@@ -21,11 +21,11 @@ jobs:
     env:
       REGISTRY: ${{ vars.REGISTRY }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - run: sudo apt-get update && sudo apt-get install -y buildah qemu-user-static
-      - run: make dist
+      - run: make dist REGISTRY="$REGISTRY"
       - name: Check that the tag names this version
         run: ls "dist/csr-approver-${GITHUB_REF_NAME#v}.tgz"
       - name: Log in, for buildah and Helm

@@ -90,6 +90,10 @@ metrics:
   prometheusRule:
     enabled: false
     labels: {}
+    # Where your team reads docs/alerts.md. Each alert's runbook_url is an anchor in it.
+    runbookUrl: ""
+    # 14 days. For kubelet certificates that last under 140 days, set less than a tenth of their lifetime.
+    expiringWithinSeconds: 1209600
   dashboard:
     enabled: false
     labels:

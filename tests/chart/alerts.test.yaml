@@ -1,24 +1,25 @@
 # For `promtool test rules`. One sample a minute; `1x20` is 21 of them.
 rule_files: [../../charts/csr-approver/files/alerts.yaml]
 tests:
-  - name: a CSR held for 15 minutes alerts, and one that only a standby counts does not
+  - name: a CSR held for 15 minutes alerts with its reason, but not a blocked node's or one that only a standby counts
     interval: 1m
     input_series:
-      - {series: 'csr_approver_oldest_pending_age_seconds{job="csr-approver", cluster="held", instance="a"}', values: 0+60x20}
+      - {series: 'csr_approver_held_age_seconds{job="csr-approver", cluster="held", instance="a", reason="ForeignName"}', values: 0+60x20}
       - {series: 'csr_approver_leader{job="csr-approver", cluster="held", instance="a"}', values: 1x20}
-      - {series: 'csr_approver_oldest_pending_age_seconds{job="csr-approver", cluster="ignored", instance="a"}', values: 0x20}
+      - {series: 'csr_approver_held_age_seconds{job="csr-approver", cluster="held", instance="a", reason="NodeBlocked"}', values: 0+60x20}
       - {series: 'csr_approver_leader{job="csr-approver", cluster="ignored", instance="a"}', values: 1x20}
-      - {series: 'csr_approver_oldest_pending_age_seconds{job="csr-approver", cluster="ignored", instance="b"}', values: 0+60x20}
+      - {series: 'csr_approver_held_age_seconds{job="csr-approver", cluster="ignored", instance="b", reason="NotYetJudged"}', values: 0+60x20}
       - {series: 'csr_approver_leader{job="csr-approver", cluster="ignored", instance="b"}', values: 0x20}
     alert_rule_test:
       - {alertname: CSRApproverRequestHeld, eval_time: 14m}
       - alertname: CSRApproverRequestHeld
         eval_time: 17m
         exp_alerts:
-          - exp_labels: {job: csr-approver, cluster: held, severity: warning}
+          - exp_labels: {job: csr-approver, cluster: held, reason: ForeignName, severity: warning}
             exp_annotations:
-              summary: A kubelet's CSR in cluster held has been pending for over 15 minutes.
+              summary: A kubelet's CSR in cluster held has been held for over 15 minutes, as ForeignName.
               description: Run `csr-approver status` to see which one, and why.
+              runbook_url: docs/alerts.md#csrapproverrequestheld
 
   - name: the first denial alerts, and so does a later one, but not a changed address or an approval
     interval: 1m
@@ -38,6 +39,7 @@ tests:
             exp_annotations:
               summary: A kubelet's CSR in cluster c was denied for IPNotAllowed.
               description: Run `csr-approver status` to see which nodes still have no certificate, and what to do.
+              runbook_url: docs/alerts.md#csrapproverrequestdenied
       - {alertname: CSRApproverRequestDenied, eval_time: 50m}
       - {alertname: CSRApproverRequestDenied, eval_time: 68m, exp_alerts: *denied}
 
@@ -55,6 +57,7 @@ tests:
             exp_annotations:
               summary: Approved CSRs in cluster stopped get no certificate.
               description: Check that kube-controller-manager runs its csrsigning controller, with the signing key.
+              runbook_url: docs/alerts.md#csrapprovernotissued
 
   - name: the first override alerts, and so does a later one, but not a gap in the scrapes
     interval: 1m
@@ -68,8 +71,9 @@ tests:
         exp_alerts: &overridden
           - exp_labels: {job: csr-approver, cluster: c, reason: NodeIsLive, severity: warning}
             exp_annotations:
-              summary: Someone else approved a CSR in cluster c that was held for NodeIsLive.
-              description: If no person meant to, another approver is bypassing the policy. The log names the CSR.
+              summary: Another approver approved a CSR in cluster c that was held for NodeIsLive.
+              description: It is bypassing the policy. The log names the CSR.
+              runbook_url: docs/alerts.md#csrapproveroverridden
       - {alertname: CSRApproverOverridden, eval_time: 40m}
       - {alertname: CSRApproverOverridden, eval_time: 95m}
       - {alertname: CSRApproverOverridden, eval_time: 112m, exp_alerts: *overridden}
@@ -89,6 +93,7 @@ tests:
             exp_annotations:
               summary: No replica of csr-approver can be scraped.
               description: New nodes may not join, and certificates may not be renewed. Run `kubectl describe` on the pods.
+              runbook_url: docs/alerts.md#csrapproverdown
 
   - name: a cluster with no leader alerts, and a failover does not
     interval: 1m
@@ -105,6 +110,7 @@ tests:
             exp_annotations:
               summary: No replica judges the CSRs of cluster none.
               description: Check that the replicas reach its API server, and may use the Lease csr-approver.
+              runbook_url: docs/alerts.md#csrapprovernoleader
 
   - name: a replica that stays out of step alerts, and a restart of the API server does not
     interval: 1m
@@ -119,6 +125,7 @@ tests:
             exp_annotations:
               summary: Replica a cannot follow the CSRs or the Nodes of cluster c.
               description: Its log names the request that fails.
+              runbook_url: docs/alerts.md#csrapprovernotsynced
 
   - name: approvals that all fail alert among many renewals, and conflicts and rare errors do not
     interval: 1m
@@ -135,6 +142,7 @@ tests:
             exp_annotations:
               summary: Over 10% of patch requests to cluster c fail.
               description: Run `csr-approver status`, which names a missing permission, and read the log.
+              runbook_url: docs/alerts.md#csrapproverapierrors
 
   - name: only the cluster with invalid files alerts
     interval: 1m
@@ -148,7 +156,8 @@ tests:
           - exp_labels: {job: csr-approver, cluster: bad, severity: warning}
             exp_annotations:
               summary: The kubeconfig or the policy of cluster bad is invalid.
-              description: The log says what is wrong, and whether the cluster is still served.
+              description: The log and `csr-approver status` say what is wrong, and whether the cluster is still served.
+              runbook_url: docs/alerts.md#csrapproverconfiginvalid
 
   - name: a replica that cannot discover alerts, and a short outage does not
     interval: 1m
@@ -163,3 +172,66 @@ tests:
             exp_annotations:
               summary: Replica a cannot read which clusters to serve, or a named policy is invalid.
               description: The clusters that it knows go on, but new ones may not be served. Its log says what is wrong.
+              runbook_url: docs/alerts.md#csrapproverfleetunhealthy
+
+  - name: lost lines alert for half an hour, also if they were lost before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'csr_approver_log_lines_lost_total{job="csr-approver", instance="a"}', values: 3x59 9x40}
+      - {series: 'csr_approver_log_lines_lost_total{job="csr-approver", instance="b"}', values: 0x100}
+    alert_rule_test:
+      - alertname: CSRApproverLogLinesLost
+        eval_time: 1m
+        exp_alerts: &lost
+          - exp_labels: {job: csr-approver, instance: a, severity: warning}
+            exp_annotations:
+              summary: Replica a has lost log lines, so its audit log may have gaps.
+              description: Check its node's disk, and whatever reads its output.
+              runbook_url: docs/alerts.md#csrapproverloglineslost
+      - {alertname: CSRApproverLogLinesLost, eval_time: 45m}
+      - {alertname: CSRApproverLogLinesLost, eval_time: 62m, exp_alerts: *lost}
+      - {alertname: CSRApproverLogLinesLost, eval_time: 95m}
+
+  - name: a certificate with 7 days left or none alerts, but not one with 36, a renewed one, or one that was never issued
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_certificate_manager_client_ttl_seconds{instance="10.0.0.1:10250", node="a"}', values: 604800-60x20}
+      - {series: 'kubelet_certificate_manager_server_ttl_seconds{instance="10.0.0.1:10250", node="a"}', values: 3110400-60x20}
+      - {series: 'kubelet_certificate_manager_client_ttl_seconds{instance="b"}', values: 604800-60x9 31536000-60x10}
+      - {series: 'kubelet_certificate_manager_server_ttl_seconds{instance="b"}', values: 0-60x20}
+      - {series: 'kubelet_certificate_manager_server_ttl_seconds{instance="c"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf}
+    alert_rule_test:
+      - alertname: CSRApproverKubeletCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: "10.0.0.1:10250", node: a, certificate: client, severity: critical}
+            exp_annotations:
+              summary: The client certificate of kubelet a expires soon, or has expired.
+              description: Run `csr-approver certificates` to see when, and why it was not renewed.
+              runbook_url: docs/alerts.md#csrapproverkubeletcertificateexpiring
+          - exp_labels: {instance: b, certificate: serving, severity: critical}
+            exp_annotations:
+              summary: The serving certificate of kubelet b expires soon, or has expired.
+              description: Run `csr-approver certificates` to see when, and why it was not renewed.
+              runbook_url: docs/alerts.md#csrapproverkubeletcertificateexpiring
+
+  - name: renewals that keep failing alert, however slowly, and one that failed once does not
+    interval: 1m
+    input_series:
+      - {series: 'kubelet_certificate_manager_client_expiration_renew_errors{instance="a"}', values: 0+2x90}
+      - {series: 'kubelet_server_expiration_renew_errors{instance="a"}', values: 0x5 1x85}
+      - {series: 'kubelet_server_expiration_renew_errors{instance="b"}', values: 0x15 1x15 2x15 3x15 4x15 5x15}
+    alert_rule_test:
+      - alertname: CSRApproverKubeletRenewalFailing
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {instance: a, certificate: client, severity: warning}
+            exp_annotations:
+              summary: Kubelet a has failed to renew its client certificate for an hour.
+              description: Run `csr-approver certificates`, and read the kubelet's log.
+              runbook_url: docs/alerts.md#csrapproverkubeletrenewalfailing
+          - exp_labels: {instance: b, certificate: serving, severity: warning}
+            exp_annotations:
+              summary: Kubelet b has failed to renew its serving certificate for an hour.
+              description: Run `csr-approver certificates`, and read the kubelet's log.
+              runbook_url: docs/alerts.md#csrapproverkubeletrenewalfailing

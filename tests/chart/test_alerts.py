@@ -11,7 +11,8 @@ from dev.programs import ROOT, program
 from tests.support.helm import CHART, render
 
 CASES = Path(__file__).with_name("alerts.test.yaml")
-RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
+GROUPS = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule["alert"] for rule in RULES]
 
 
@@ -25,8 +26,20 @@ def test_each_alert_fires_when_it_should_and_only_then():
     assert {check["alertname"] for check in checks if check.get("exp_alerts")} == set(ALERTS)
 
 
-def test_each_alert_has_its_troubleshooting_entry():
-    assert re.findall(r"^## (\S+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE) == ALERTS
+def test_each_alert_links_to_its_runbook():
+    headings = re.findall(r"^## (CSRApprover\S+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
+    assert sorted(headings) == sorted(ALERTS)
+    for rule in RULES:
+        assert rule["annotations"]["runbook_url"] == f"docs/alerts.md#{rule['alert'].lower()}"
+
+
+def test_values_give_the_runbooks_a_url_and_short_certificates_a_limit():
+    given = {"enabled": True, "runbookUrl": "https://wiki.example.test/alerts?a=1", "expiringWithinSeconds": 2592000}
+    groups = render({"metrics": {"prometheusRule": given}}).one("PrometheusRule")["spec"]["groups"]
+    rules = {rule["alert"]: rule for group in groups for rule in group["rules"]}
+    for alert in ALERTS:
+        assert rules[alert]["annotations"]["runbook_url"] == f"{given['runbookUrl']}#{alert.lower()}"
+    assert rules["CSRApproverKubeletCertificateExpiring"]["expr"].strip().endswith("< 2592000")
 
 
 def test_the_rendered_alerts_read_only_their_own_release(tmp_path):
@@ -44,6 +57,7 @@ def test_the_service_monitor_names_the_services_port():
     manifest = render(CHART / "examples/monitored.yaml")
     (endpoint,), (port,) = manifest.one("ServiceMonitor")["spec"]["endpoints"], manifest.one("Service")["spec"]["ports"]
     assert endpoint["port"] == port["name"]
+    assert manifest.one("Service")["spec"]["publishNotReadyAddresses"], "a pod with an invalid policy is not ready"
     assert port["targetPort"] == manifest.container["ports"][0]["name"]
 
 

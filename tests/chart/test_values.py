@@ -28,7 +28,7 @@ def test_the_chart_names_this_version_of_the_program():
 def test_every_value_is_in_the_reference():
     def paths(schema, prefix=""):
         for key, part in schema["properties"].items():
-            if "properties" in part and key not in ("policy", "reviewGroups"):
+            if "properties" in part and not key.endswith(("policy", "reviewGroups", "Probe")):
                 yield from paths(part, f"{prefix}{key}.")
             else:
                 yield prefix + key

@@ -2,10 +2,12 @@
 
 import pytest
 
+from csr_approver import __version__
 from dev import approver, objects, rbac
 from dev.api import CSRS, NODES, RefusedError
 from dev.processes import wait_for
-from tests.support.helm import CHART, RELEASED_CHARTS
+from dev.release import write_manifests
+from tests.support.helm import CHART, RELEASED_CHARTS, as_pod
 from tests.support.release import Release
 
 OWN_ACCOUNT = "system:serviceaccount:kube-system:certificate-controller"
@@ -127,6 +129,28 @@ def test_an_upgrade_that_reuses_a_released_charts_values_gets_the_new_defaults(r
     assert term == {"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]}
     assert {"key": "CriticalAddonsOnly", "operator": "Exists"} in pod["tolerations"]
     assert release.deployment["spec"]["revisionHistoryLimit"] == 10
+
+
+def test_the_talos_manifest_lets_the_first_node_join_and_the_plain_one_then_takes_over(plane, api, tmp_path, launch):
+    write_manifests(CHART, "", tmp_path)
+    talos, plain = (f"-f={tmp_path}/csr-approver-{__version__}{suffix}.yaml" for suffix in ("-talos", ""))
+    try:
+        plane.kubectl("apply", talos)
+        await_joins_refused(api, refused=False)
+        with built_in_approver(plane, tmp_path) as manager:
+            await_issued(manager, api, api.file(objects.bootstrap("control-plane")))
+
+            plane.kubectl("apply", plain)
+            await_joins_refused(api)
+            await_refused(manager, api, join := api.file(objects.bootstrap("worker-1")))
+            deployment = api.call("GET", "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver")
+            arguments, options = as_pod(plane, deployment, tmp_path / "pod")
+            pod = launch(*arguments, **options).ready()
+            await_issued(manager, api, join)
+            pod.kill()
+    finally:
+        plane.kubectl("delete", "--wait=false", "--ignore-not-found", plain)
+    await_joins_refused(api, refused=False)
 
 
 def writes_of(node, namespace):
