@@ -49,6 +49,13 @@ def test_no_term_of_a_users_affinity_lets_the_pods_off_the_control_plane():
     assert pod["nodeSelector"] == {"a": "b"}
 
 
+def test_the_pods_keep_off_blocked_nodes_of_their_own_cluster():
+    values = {"controlPlaneOnly": False, "policy": {"blockedNodes": ["a", "123"]}}
+    (term,) = render(values).pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    assert term == {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in ("a", "123")]}
+    assert "affinity" not in render(values | {"fleet": {"enabled": True}}).pod
+
+
 def test_a_users_tolerations_do_not_keep_the_pods_off_the_control_plane():
     tolerations = render({"tolerations": [exists("mine")]}).pod["tolerations"]
     assert {(toleration["key"], toleration.get("effect")) for toleration in tolerations} == {

@@ -24,16 +24,33 @@ not the one that runs the pods. A policy whose label is "" names no Node, and th
 {{- ternary 10 (int .Values.revisionHistoryLimit) (kindIs "invalid" .Values.revisionHistoryLimit) -}}
 {{- end -}}
 
-{{/* Not a nodeSelector, because the label's value is "" with kubeadm, and "true" with k3s and RKE2. */}}
+{{/*
+What the chart requires of the pods' Nodes, as a nodeSelectorTerm. A nodeSelector would not do, because the label's value is
+"" with kubeadm, and "true" with k3s and RKE2. Blocking a node rolls the pods, and must not hand that node a new token.
+*/}}
+{{- define "csr-approver.nodeRequirements" -}}
+{{- with include "csr-approver.controlPlaneLabel" . }}
+matchExpressions:
+  - {key: {{ quote . }}, operator: Exists}
+{{- end }}
+{{- with and (not .Values.fleet.enabled) (.Values.policy | default dict).blockedNodes }}
+matchFields:
+  {{- range . }}
+  - {key: metadata.name, operator: NotIn, values: [{{ trim . | quote }}]}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
 {{- define "csr-approver.affinity" -}}
 {{- $affinity := deepCopy (.Values.affinity | default dict) -}}
-{{- with include "csr-approver.controlPlaneLabel" . -}}
-{{- $hasLabel := dict "key" . "operator" "Exists" -}}
+{{- with $ours := include "csr-approver.nodeRequirements" . | fromYaml -}}
 {{- $nodeAffinity := $affinity.nodeAffinity | default dict -}}
 {{- $terms := ($nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution | default dict).nodeSelectorTerms | default (list dict) -}}
-{{- /* A Node needs to match only one term, so each must ask for the label. */ -}}
-{{- range $terms -}}
-{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $hasLabel | uniq) -}}
+{{- /* A Node needs to match only one term, so ours go into each. */ -}}
+{{- range $term := $terms -}}
+{{- range $key, $requirements := $ours -}}
+{{- $_ := set $term $key (concat (get $term $key | default list) $requirements | uniq) -}}
+{{- end -}}
 {{- end -}}
 {{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
 {{- $_ := set $affinity "nodeAffinity" $nodeAffinity -}}
