@@ -6,10 +6,12 @@ False, and the IPv6 address `1:2:3:4:5:6:7:8` into a number. No error quotes the
 
 import json
 import re
+import stat
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from sys import intern
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import yaml
 
@@ -18,12 +20,33 @@ from csr_approver.text import printable, shown
 
 MIB = 1024 * 1024
 _MAX_DEPTH = 64
-_TOO_DEEP = f"nested deeper than the limit of {_MAX_DEPTH}"
+_TOO_DEEP = f"nested deeper than the limit of {_MAX_DEPTH}; if kubectl printed it, leave out --show-managed-fields"
 _MAX_ALIASED = MIB  # characters
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_BETWEEN_JSON_OBJECTS = re.compile(rb"\}[ \t\r]*\n(?=\s*\{)")
-# JSON writes an emoji as two escapes, which YAML does not allow.
-_ESCAPES = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+_NOT_SPACE = re.compile(r"\S")
+
+
+class Document(NamedTuple):
+    source: str  # for messages, such as a file's path
+    content: bytes | str  # or why it cannot be read
+    earlier: "Document | None" = None  # a version to fall back on, if this one is invalid
+
+    @classmethod
+    def read(cls, path: Path, limit: int = MIB) -> "Document":
+        """Of a regular file only: reading a pipe could hang."""
+        try:
+            is_regular = stat.S_ISREG(path.stat().st_mode)
+            return cls(str(path), read_file(path, limit) if is_regular else f"{path} is not a regular file")
+        except OSError as error:
+            return cls(str(path), f"cannot read {path}: {error.strerror}")
+        except ConfigError as error:
+            return cls(str(path), str(error))
+
+    def data(self) -> bytes:
+        """Raises ConfigError."""
+        if isinstance(self.content, str):
+            raise ConfigError(self.content)
+        return self.content
 
 
 def read_limited(stream: BinaryIO, name: str, limit: int = MIB) -> bytes:
@@ -43,43 +66,72 @@ def read_file(path: Path, limit: int = MIB) -> bytes:
 
 def load_all(data: bytes, name: str, unread: Collection[tuple[str, str]] = ()) -> list[Any]:
     """The documents in `data`, without the empty ones, and without each key that `unread` lists with its parent."""
-    builder = _Builder(yaml.parse(_as_yaml(data, name), Loader=yaml.CSafeLoader), unread)
     try:
-        documents = builder.documents()
-    except yaml.MarkedYAMLError as error:
-        raise ConfigError(f"{name}: {_syntax_error(error, _as_yaml(data, name).decode())}") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{name} holds control characters, so it is neither YAML nor JSON") from None
-    if builder.duplicates:
-        raise ConfigError("\n".join(f"{name}: {problem}" for problem in builder.duplicates[:20]))
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}: line {line} is not UTF-8; save the file as UTF-8") from None
+    try:
+        documents = list(_load_json(text, name, unread))
+    except json.JSONDecodeError:
+        documents = _load_yaml(text, name, unread)
+    except RecursionError:
+        raise ConfigError(f"{name}: {_TOO_DEEP}") from None
     return [document for document in documents if document is not None]
 
 
-def _as_yaml(data: bytes, name: str) -> bytes:
-    """In UTF-8. What kubectl prints is returned as it is, because a large cluster's is too large to copy."""
-    encoding = json.detect_encoding(data)
-    if encoding != "utf-8" or not data.isascii():
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ConfigError(f"{name}: line {line} is not UTF-8; save the file as UTF-8") from None
-    if re.match(rb"\s*\{", data):
-        # JSON objects follow one another with no marker; YAML wants one.
-        data = _BETWEEN_JSON_OBJECTS.sub(b"}\n--- ", data)
-        if re.search(rb"\\u[dD]", data):
-            data = _ESCAPES.sub(lambda found: json.loads(b'"%b"' % found[1]).encode() if found[1] else found[0], data)
-    return data
-
-
 def load_mapping(data: bytes, name: str) -> dict[str, Any]:
-    """The one mapping in `data`; an empty file is an empty mapping."""
-    documents = load_all(data, name) or [{}]
+    return only_mapping(load_all(data, name), name)
+
+
+def only_mapping(documents: list[Any], name: str) -> dict[str, Any]:
+    """No document at all is an empty mapping."""
     if len(documents) > 1:
         raise ConfigError(f"{name} holds {len(documents)} documents; join them into one")
-    if not isinstance(documents[0], dict):
+    if documents and not isinstance(documents[0], dict):
         raise ConfigError(f"{name} must hold `key: value` lines, with a space after each colon")
-    return documents[0]
+    return documents[0] if documents else {}
+
+
+def _load_json(text: str, name: str, unread: Collection[tuple[str, str]]) -> Iterator[Any]:
+    """Values that follow one another, as `jq` and `kubectl get --watch` print them."""
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise ConfigError(f"{name}: {shown(key)}: duplicate key; keep one")
+        for parent, key in unread:
+            if isinstance(found.get(parent), dict):
+                found[parent].pop(key, None)
+        return found
+
+    def as_text(value: Any, depth: int) -> Any:
+        if depth > _MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {key: as_text(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [as_text(item, depth + 1) for item in value]
+        return json.dumps(value) if isinstance(value, bool) else value
+
+    decoder = json.JSONDecoder(object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str)
+    position = 0
+    while start := _NOT_SPACE.search(text, position):
+        value, position = decoder.raw_decode(text, start.start())
+        yield as_text(value, 0)
+
+
+def _load_yaml(text: str, name: str, unread: Collection[tuple[str, str]]) -> list[Any]:
+    try:
+        builder = _Builder(yaml.parse(text, Loader=yaml.CSafeLoader), unread)
+        documents = builder.documents()
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(f"{name}: {_syntax_error(error, text)}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{name} is not valid JSON, and holds control characters, which YAML forbids") from None
+    if builder.duplicates:
+        raise ConfigError("\n".join(f"{name}: {problem}" for problem in builder.duplicates[:20]))
+    return documents
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.cluster import connect
-from csr_approver.commands.deployment import Deployment
 from csr_approver.commands.problem import Problem
-from csr_approver.controller.target import Target
 from csr_approver.errors import ConfigError, as_config_error
+from csr_approver.facts.target import Target
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import TIMEOUT, Client
 
@@ -18,7 +17,7 @@ T = TypeVar("T")
 
 
 async def for_each_cluster(
-    selection: Selection, work: Callable[[Client, Deployment], Awaitable[T]]
+    selection: Selection, work: Callable[[Client, Target], Awaitable[T]]
 ) -> dict[str, T | Problem]:
     """By the clusters' names. Outside a fleet, a failure raises ConfigError."""
 
@@ -29,7 +28,7 @@ async def for_each_cluster(
             if selection.is_fleet:
                 await _load_in_time(target.credentials)
             async with connect(target.credentials) as client:
-                result = work(client, selection.deployment(target))
+                result = work(client, target)
                 return await (_while_it_answers(client, result) if selection.is_fleet else result)
         except Exception as error:
             if not selection.is_fleet:

@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
+import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,18 +14,21 @@ from csr_approver.cli import loop, options, output
 from csr_approver.cli.progress import progress_bar
 from csr_approver.cli.selection import Selection
 from csr_approver.controller.once import Summary, judge_backlog
-from csr_approver.controller.other_release import warn_about_other_release
 from csr_approver.controller.runner import Runner, Settings
-from csr_approver.controller.target import Target
 from csr_approver.core.decision import Verdict
 from csr_approver.errors import ConfigError, as_config_error
-from csr_approver.fleet.config import ClusterSource, load_once
+from csr_approver.facts.target import Target
 from csr_approver.fleet.fleet import Fleet
+from csr_approver.kube.auth import kubeconfig
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.client import ApiError, Client
 from csr_approver.kube.lease import SPARING_RENEW_EVERY
 from csr_approver.observe import log
 from csr_approver.observe.endpoints import serve
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import Metrics
+from csr_approver.policy.release import last_valid_policies
+from csr_approver.policy.store import problems_in
 from csr_approver.text import counted
 
 
@@ -47,8 +51,6 @@ def run(
         )
     del flags["request_timeout"]
     selection = Selection.of_command(flags)
-    if selection.installed and not dry_run:
-        selection.installed.check_namespace_is_trusted()
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
     log.configure(log_level, as_json, name_cluster=selection.is_fleet)
     settings = Settings(workers, dry_run, leader_elect and not (dry_run or once), leader_elect_namespace)
@@ -62,20 +64,37 @@ def run(
 
 def _run_until_stopped(selection: Selection, settings: Settings, address: tuple[str, int] | None) -> None:
     async def work() -> None:
-        source, metrics = selection.source(), Metrics()
-        fleet = Fleet(source, settings, metrics, selection.overrides)
+        await _check_policies(selection)
+        metrics = Metrics()
+        fleet = Fleet(selection.source, settings, metrics, selection.overrides)
         async with serve(address, metrics, fleet) if address else nullcontext():
-            await source.check()
+            await selection.source.check()
             Log().info(f"csr-approver {__version__} is starting")
             gc.freeze()  # The modules' objects live for good, so no collection need look at them.
-            gc.set_threshold(10_000, 2, 2)  # More than the requests in flight hold, so most die uncollected.
             try:
-                await asyncio.gather(fleet.run(), _warn_if_by_hand(selection, source))
+                await fleet.run()
             except asyncio.CancelledError:
                 Log().info("stopped")
                 raise
 
     loop.run(work(), many_connections=selection.is_fleet)
+
+
+async def _check_policies(selection: Selection) -> None:
+    """An invalid policy stops the start, except in the chart's pod. That stays up and unready, so that the rollout
+    stalls and the metrics say why. On the host's network the old pod is gone by now, so it also takes over its policy.
+    """
+    if "CSR_APPROVER_CHART_POD" not in os.environ:
+        selection.load_policy()
+    elif deployment := os.environ.get("CSR_APPROVER_DEPLOYMENT"):
+        files, (namespace, _, name) = selection.policy_files, deployment.partition("/")
+        if invalid := problems_in(files.read()):
+            async with aclosing(Client(Credentials(kubeconfig.in_cluster()))) as client:
+                try:
+                    files.earlier = await last_valid_policies(client, namespace, name, set(invalid))
+                except ApiError as error:  # The kubelet starts us again.
+                    problems = [*invalid.values(), f"cannot read the last valid policy: {error}"]
+                    raise ConfigError("\n".join(problems)) from None
 
 
 def _run_once(selection: Selection, settings: Settings) -> int:
@@ -92,10 +111,7 @@ def _run_once(selection: Selection, settings: Settings) -> int:
             return as_config_error(error, "the cluster")
 
     async def work() -> dict[str, Summary | ConfigError]:
-        source = selection.source()
-        await source.check()
-        targets = await load_once(source, selection.overrides)
-        await _warn_if_by_hand(selection, source)
+        targets = await selection.targets()
         with progress_bar() as show:
             results = await asyncio.gather(
                 *(one(target, partial(show, "Judging", name)) for name, target in targets.items())
@@ -112,13 +128,6 @@ def _run_once(selection: Selection, settings: Settings) -> int:
             output.line(prefix + _describe(result, settings.dry_run))
             code = max(code, int(bool(result.held_for or result.not_judged)))
     return code
-
-
-async def _warn_if_by_hand(selection: Selection, source: ClusterSource) -> None:
-    if not (selection.deployed or selection.is_fleet):
-        for target in (await load_once(source, selection.overrides)).values():
-            if isinstance(target, Target):
-                await warn_about_other_release(target)
 
 
 def _describe(summary: Summary, dry_run: bool) -> str:

@@ -1,21 +1,23 @@
-"""From a cluster's kubeconfig and policy, as some source found them, to a Target. Keeps the last good one of each."""
+"""From a cluster's kubeconfig and policy, as some source found them, to a Target."""
 
 import asyncio
-import stat
 from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from csr_approver.controller.target import Target
+from yarl import URL
+
 from csr_approver.core.policy import Policy
-from csr_approver.documents import read_file
+from csr_approver.documents import Document
 from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.facts.machines import MachineScope
+from csr_approver.facts.target import Target
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import Overrides
-from csr_approver.policy.file import parse_policy
+from csr_approver.policy.release import Release
+from csr_approver.policy.store import PolicyStore
 from csr_approver.text import listed, shown
 
 
@@ -23,35 +25,15 @@ class NoClustersError(ConfigError):
     """A fleet is empty."""
 
 
-class Document(NamedTuple):
-    source: str  # for messages, such as a file's path
-    content: bytes | str  # or why it cannot be read
-
-    @classmethod
-    def read(cls, path: Path) -> "Document":
-        """Of a regular file only: reading a pipe could hang."""
-        try:
-            is_regular = stat.S_ISREG(path.stat().st_mode)
-            return cls(str(path), read_file(path) if is_regular else f"{path} is not a regular file")
-        except OSError as error:
-            return cls(str(path), f"cannot read {path}: {error.strerror}")
-        except ConfigError as error:
-            return cls(str(path), str(error))
-
-    def data(self) -> bytes:
-        """Raises ConfigError."""
-        if isinstance(self.content, str):
-            raise ConfigError(self.content)
-        return self.content
-
-
 class ClusterConfig(NamedTuple):
     kubeconfig: Document | Credentials  # The latter are the operator's own.
     policy: Document
     machines: MachineScope
     # Empty if the kubeconfig may run a program or read a file; else what to tell someone whose kubeconfig does.
-    distrust: str = ""
-    policy_is_chosen: bool = False  # by its name, so that no other policy may stand in for it
+    if_not_inline: str = ""
+    is_discovered: bool = False  # A tenant may then have written the kubeconfig, and chosen the policy by its name.
+    release: Release | None = None
+    policy_is_chosen: bool = False
 
 
 class Clusters(NamedTuple):
@@ -83,17 +65,13 @@ class _Member:
     problems: dict[str, str] = field(default_factory=dict)
 
 
-class _ParsedPolicy(NamedTuple):
-    document: Document
-    last_good: Policy | None
-    problem: str
-
-
 class Loader:
+    """A cluster whose new configuration cannot be used goes on as it is."""
+
     def __init__(self, overrides: Overrides) -> None:
         self._overrides = overrides
         self._members: dict[str, _Member] = {}
-        self._policies: dict[str, _ParsedPolicy] = {}  # by source; many clusters share one
+        self._policies, self._parsing = PolicyStore(), asyncio.Lock()
 
     @property
     def problems(self) -> dict[str, list[str]]:
@@ -107,7 +85,7 @@ class Loader:
         """None unless both its kubeconfig and its policy have been valid."""
         member = self._members.get(name)
         if member and member.config and member.credentials and member.policy:
-            return Target(name, member.credentials, *member.policy, member.config.machines)
+            return Target(name, member.credentials, *member.policy, member.config.machines, member.config.release)
         return None
 
     async def load(self, name: str, config: ClusterConfig) -> list[str]:
@@ -117,14 +95,15 @@ class Loader:
         if old is None or config.kubeconfig != old.kubeconfig:
             found["kubeconfig"] = await self._load_credentials(member, config)
         if old is None or config.policy != old.policy:
+            if old and (config.is_discovered or config.policy_is_chosen) and config.policy.source != old.policy.source:
+                member.policy = None  # No other policy may stand in for the one that it names.
             found["policy"] = await self._load_policy(member, config)
         member.problems = {part: problem for part, problem in (member.problems | found).items() if problem}
         return list(filter(None, found.values()))
 
     def keep_only(self, configs: Mapping[str, ClusterConfig]) -> None:
-        sources = {config.policy.source for config in configs.values()}
         self._members = {name: member for name, member in self._members.items() if name in configs}
-        self._policies = {source: parsed for source, parsed in self._policies.items() if source in sources}
+        self._policies.keep_only({config.policy.source for config in configs.values()})
 
     async def _load_credentials(self, member: _Member, config: ClusterConfig) -> str:
         given = config.kubeconfig
@@ -133,12 +112,14 @@ class Loader:
             return ""
         try:
             parsed = await asyncio.to_thread(kubeconfig.parse, {Path(given.source): given.data()})
+            if (config.is_discovered or config.policy_is_chosen) and URL(parsed.cluster.server).scheme != "https":
+                return f"{given.source}: server: a discovered cluster must be reached by https, not in plain text"
             credentials = Credentials(self._overrides.apply(parsed))
             if not (references := credentials.config.local_references):
                 await credentials.get()  # Inline ones that fail now will always fail. Others are tried until they work.
-            elif config.distrust:
-                uses = ", ".join(references)
-                return f"{given.source} uses {uses}, which would run a program or read a file here; {config.distrust}"
+            elif config.if_not_inline:
+                uses = f"{', '.join(references)}, which would run a program or read a file here"
+                return f"{given.source} uses {uses}; {config.if_not_inline}"
         except Exception as error:
             return str(as_config_error(error, given.source))
         if member.credentials and member.credentials.config.cluster.server == credentials.config.cluster.server:
@@ -147,34 +128,15 @@ class Loader:
         return ""
 
     async def _load_policy(self, member: _Member, config: ClusterConfig) -> str:
-        parsed = await self._parse(config.policy)
-        if config.policy_is_chosen and member.policy and member.policy[1] != config.policy.source:
-            member.policy = None
-        if parsed.last_good and not (parsed.problem and member.policy):
+        async with self._parsing:  # Clusters that share a policy wait for one parse of it.
+            policy, source, problem = await asyncio.to_thread(self._policies.load, config.policy)
+        if policy:
             try:
-                config.machines.check(parsed.last_good)
+                config.machines.check(policy)
+                member.policy = policy, source
             except ConfigError as error:
-                return parsed.problem or f"{config.policy.source}: {error}"
-            member.policy = parsed.last_good, config.policy.source
-        return parsed.problem
-
-    async def _parse(self, document: Document) -> _ParsedPolicy:
-        parsed = self._policies.get(document.source)
-        if parsed is None or parsed.document != document:
-            last_good = parsed.last_good if parsed else None
-            try:
-                if last_good and last_good.to_json() and not document.data().strip():
-                    # This is what a failed `command > policy.yaml` leaves, and the defaults may well be looser.
-                    raise ConfigError(
-                        f"{document.source} has become empty; to go back to the defaults, write {{}} in it"
-                    )
-                parsed = _ParsedPolicy(
-                    document, await asyncio.to_thread(parse_policy, document.data(), document.source), ""
-                )
-            except Exception as error:
-                parsed = _ParsedPolicy(document, last_good, str(as_config_error(error, document.source)))
-            self._policies[document.source] = parsed
-        return parsed
+                return problem or f"{source}: {error}"
+        return problem
 
 
 async def load_once(

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from csr_approver.documents import Document
 from csr_approver.facts.machines import MachineScope
-from csr_approver.fleet.config import ClusterConfig, Clusters, Document
-from csr_approver.fleet.files import PolicyFile, Polled
+from csr_approver.fleet.config import ClusterConfig, Clusters
+from csr_approver.fleet.files import Polled
+from csr_approver.policy.store import PolicyFiles
 from csr_approver.text import listed
 
 _KUBECONFIG = re.compile(r"(.+)\.kubeconfig", re.IGNORECASE)
@@ -16,29 +18,29 @@ _MEANT_AS_POLICY = re.compile(
     r"|policy[-_. ]+(?P<after>.+?)(\.ya?ml|\.json)?",
     re.IGNORECASE,
 )
-_DISTRUST = "put the credentials inline, or pass --trust-kubeconfigs if no tenant can write to the folder"
+_IF_NOT_INLINE = "put the credentials inline, or pass --trust-kubeconfigs if no tenant can write to the folder"
 
 
 class Folder(Polled):
     is_fleet = True
 
-    def __init__(self, path: Path, default_policy: PolicyFile, machines: MachineScope, trusted: bool) -> None:
-        self._path, self._default_policy, self._distrust = path, default_policy, "" if trusted else _DISTRUST
-        self._machines = machines
+    def __init__(self, path: Path, policies: PolicyFiles, machines: MachineScope, trusted: bool) -> None:
+        self._path, self._policies, self._machines = path, policies, machines
+        self._if_not_inline = "" if trusted else _IF_NOT_INLINE
 
     def scan(self) -> Clusters:
         try:
             names = os.listdir(self._path)
         except OSError as error:
             return Clusters(None, f"cannot read the folder {self._path}: {error.strerror}")
-        default = self._default_policy.read()
+        default = self._policies.default()
         return clusters_in(
             str(self._path),
             names,
             lambda name: Document.read(self._path / name),
             default,
             self._machines,
-            self._distrust,
+            self._if_not_inline,
         )
 
 
@@ -48,7 +50,7 @@ def clusters_in(
     read: Callable[[str], Document],
     default_policy: Document,
     machines: MachineScope,
-    distrust: str,
+    if_not_inline: str,
 ) -> Clusters:
     names = sorted(name for name in files if not name.startswith("."))  # A mounted Secret has hidden folders.
     kubeconfigs = {found[1]: name for name in names if name.isprintable() and (found := _KUBECONFIG.fullmatch(name))}
@@ -67,7 +69,7 @@ def clusters_in(
             # It counts as a policy that cannot be read. If it were skipped, the cluster would be on a looser one.
             policy = Document(f"{place}/{right}", f"rename {misnamed} to {right}")
             others.discard(misnamed)
-        configs[cluster] = ClusterConfig(read(kubeconfig), policy, machines, distrust)
+        configs[cluster] = ClusterConfig(read(kubeconfig), policy, machines, if_not_inline)
     warnings = [] if configs else [f"{place} has no NAME.kubeconfig"]
     if others:
         warnings.append(

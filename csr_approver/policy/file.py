@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from csr_approver.core.policy import Bootstrap, Machines, Policy, Reviews, Rule, Section, Serving
-from csr_approver.documents import MIB, load_mapping
+from csr_approver.documents import MIB, load_all, only_mapping
 from csr_approver.errors import ConfigError
 from csr_approver.text import shown
 
@@ -44,7 +44,10 @@ _POSTFINANCE_KEY = re.compile(
 def parse_policy(data: bytes, name: str) -> Policy:
     if len(data) > MIB:
         raise ConfigError(f"{name} is larger than the limit of 1 MiB")
-    return validate_policy(load_mapping(data, name), name)
+    if not (documents := load_all(data, name)):
+        # This is what a failed `command > policy.yaml` leaves, and the defaults may well be looser than what it held.
+        raise ConfigError(f"{name} is empty; check the command that wrote it, or write {{}} in it for the defaults")
+    return validate_policy(only_mapping(documents, name), name)
 
 
 def validate_policy(document: object, name: str) -> Policy:

@@ -61,9 +61,8 @@ def test_an_error_fails_and_a_warning_fails_only_with_strict(form):
 
 
 @pytest.mark.parametrize("text", ["", "\n", "# a comment\n", "---\n"])
-def test_empty_input_fails_only_with_strict(text):
-    assert (check(text).exit_code, check(text, "--strict").exit_code) == (0, 1)
-    assert "standard input is empty" in check(text, "--strict").stderr
+def test_empty_input_is_refused(text):
+    assert (check(text).exit_code, "standard input is empty" in check(text).stderr) == (2, True)
     assert check(text + "{}", "--strict").exit_code == 0
 
 
@@ -72,7 +71,7 @@ REFUSED = {
     "a key that is not indented": ("policy:\ndeny: never", "deny: in the chart's values, indent this key"),
     "a policy as text": ("policy: |\n  deny: never", "policy: expected `key: value` lines"),
     "other objects only": ("kind: ConfigMap\nmetadata: {name: other}\ndata: {policy.yaml: ''}", "not the chart's"),
-    "a ConfigMap that is cut short": ("kind: ConfigMap\nmetadata:", "is not as `helm template` prints it"),
+    "a ConfigMap that is cut short": ("kind: ConfigMap\nmetadata:", "pass all that `helm template` prints"),
 }
 
 

@@ -27,8 +27,12 @@ def test_large_policies_are_mounted_from_copies_that_a_later_version_does_not_ov
     assert len({mounted(named) for named in ({}, {"a": {}}, {"b": {}}, {"a": {"deny": "never"}})}) == 4
 
 
-def test_on_the_hosts_network_a_new_policy_does_not_stop_the_only_pod():
-    assert render({"hostNetwork": True, "policy": {"deny": "never"}}).template == render({"hostNetwork": True}).template
+@pytest.mark.parametrize("size", [1, 4000])
+def test_the_hosts_network_gets_its_policy_in_the_same_way_and_no_size_needs_a_hook(size):
+    values = {"policy": {"serving": {"dnsNames": [f"{'a' * 50}{number}" for number in range(size)]}}}
+    usual, on_host = render(values), render(values | {"hostNetwork": True})
+    assert (on_host.pod["volumes"], on_host.template["metadata"]) == (usual.pod["volumes"], usual.template["metadata"])
+    assert "helm.sh/hook" not in usual.text + on_host.text
 
 
 @pytest.mark.parametrize(("replicas", "enabled", "expected"), [(1, True, False), (2, True, True), (2, False, False)])
@@ -101,12 +105,11 @@ def test_the_usual_values_reach_the_pod():
     manifest = render(of_pod | extras | {"podAnnotations": {"note": "x"}, "controlPlaneOnly": False})
     assert {key: manifest.pod[key] for key in of_pod} == of_pod
     assert manifest.container["args"][-2:] == ["--workers", "4"]
-    assert manifest.container["env"] == [variable]
+    assert manifest.container["env"][-1] == variable
     assert volume in manifest.pod["volumes"]
     assert mount in manifest.container["volumeMounts"]
     assert manifest.template["metadata"]["annotations"].keys() == {
         "note",
-        "checksum/policy",
         "csr-approver/policy.yaml",
     }
 

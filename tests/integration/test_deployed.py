@@ -1,4 +1,4 @@
-"""--deployed, on what `helm template` prints. No Deployment controller runs here, so the tests set the status."""
+"""Which policy applies, on what `helm template` prints. The tests do the Deployment controller's part."""
 
 from contextlib import ExitStack
 
@@ -8,7 +8,9 @@ import yaml
 from dev import approver
 from dev.api import LEASE, LEASES
 from dev.objects import bootstrap, node
-from tests.support.helm import render
+from dev.processes import wait_for
+from tests.support import proxy as faults
+from tests.support.helm import CHART, RELEASED_CHARTS, Manifest, helm, render
 from tests.support.status import Report
 
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver"
@@ -75,9 +77,9 @@ def test_an_invalid_policy_is_reported_beside_what_is_pending_and_approves_nothi
 def test_preflight_and_suggest_policy_start_from_the_installed_policy(api, install, admin):
     install({"policy": {"deny": "never", "serving": {"ipRanges": ["198.51.100.0/24"]}}})
     api.put_node(node("n1", "n1", "192.0.2.21"))
-    held = approver.run("preflight", "--deployed", *admin)
+    held = approver.run("preflight", *admin)
     assert (held.returncode, "IPNotAllowed: 1 Node (n1)" in held.stdout) == (1, True)
-    suggested = yaml.safe_load(approver.run("suggest-policy", "--deployed", *admin).stdout)
+    suggested = yaml.safe_load(approver.run("suggest-policy", *admin).stdout)
     assert (suggested["deny"], suggested["serving"]["ipRanges"]) == ("never", ["192.0.2.0/24"])
 
 
@@ -87,7 +89,7 @@ def test_the_controller_uses_and_follows_the_installed_policy(api, install, admi
     api.file(bootstrap("stranger", name="stranger"))
     assert approver.run("--once", "--deployed", *admin).returncode == 1
     assert api.states() == {"worker": "Approved", "stranger": "Pending"}
-    controller = launch("--deployed", *admin).ready()
+    controller = launch(*admin).ready()
     controller.await_decision("stranger", "hold")
     api.call("PATCH", CONFIG_MAP, {"data": {"policy.yaml": "bootstrap: {nodeNames: [stranger]}"}})
     controller.await_decision("stranger", "approve")
@@ -96,28 +98,65 @@ def test_the_controller_uses_and_follows_the_installed_policy(api, install, admi
     controller.await_decision(api.file(bootstrap("worker-2")), "hold", "NodeNameNotAllowed")
 
 
-def test_it_approves_by_a_release_outside_kube_system_only_if_the_namespace_is_named(api, token, admin, request):
-    config_map, path = render({}).policy_map, "/api/v1/namespaces/default/configmaps"
-    config_map["metadata"]["namespace"] = "default"
-    api.call("POST", path, config_map)
-    request.addfinalizer(lambda: api.call("DELETE", f"{path}/csr-approver"))
+@pytest.fixture
+def create(plane, api):
+    with ExitStack() as stack:
+
+        def create(*items):
+            text = yaml.safe_dump_all(items)
+            plane.kubectl("create", "-f-", stdin=text)
+            stack.callback(plane.kubectl, "delete", "--wait=false", "--ignore-not-found", "-f-", stdin=text)
+
+        yield create
+
+
+def policy_source(*flags):
+    return Report(*flags).clusters["default"]["policy"]["source"]
+
+
+def test_a_tenants_config_map_is_never_believed(api, install, create, admin):
+    fleet = {"fleet": {"enabled": True, "secrets": [{"name": "theirs"}]}}
+    create(render({"policy": {"deny": "never"}}, namespace="default").policy_map)
+    create(render(fleet, "fleet", "default").policy_map, render(fleet, "fleet", "default").one("Deployment"))
+    assert policy_source(*admin) == "the built-in defaults"
+    insisting = approver.run("status", "--deployed", *admin)
+    assert (insisting.returncode, "found no release in kube-system" in insisting.stderr) == (2, True)
+
+    install({"policy": STRICT, "leaderElection": {"enabled": False}, "replicaCount": 1})
     api.file(bootstrap("stranger", name="join"))
-
-    for command in (["--once"], ["approve", "join", "--reason=new", "--yes"], ["deny", "join", "--reason=no", "--yes"]):
-        result = approver.run(*command, "--deployed", *admin)
-        assert (result.returncode, "pass -n default" in result.stderr, api.state("join")) == (2, True, "Pending")
-    assert "1 would be approved" in approver.run("--once", "--dry-run", "--deployed", *admin).stdout
-    assert (approver.run("--once", "--deployed", "-ndefault", *admin).returncode, api.state("join")) == (0, "Approved")
+    assert "ConfigMap kube-system/csr-approver" in approver.run("explain", "join", *admin).stdout
+    assert (approver.run("--once", *admin).returncode, api.state("join")) == (1, "Pending")
+    assert (approver.run("--once", "-ndefault", *admin).returncode, api.state("join")) == (0, "Approved")
 
 
-def test_run_by_hand_it_warns_of_another_policy_if_it_may_look(install, admin, launch, proxy, policy_file):
-    warning = "release kube-system/csr-approver has another policy"
+@pytest.mark.parametrize("chart", [CHART, *RELEASED_CHARTS.values()], ids=lambda chart: chart.name)
+def test_a_release_is_found_where_its_cluster_role_binding_points(api, create, admin, chart):
+    values = {"policy": STRICT, "dryRun": True}
+    manifest = Manifest(helm("template", "trial", chart, "--namespace=default", values=values))
+    create(*manifest.all("ConfigMap", "Deployment", "ClusterRoleBinding"))
+    report = Report(*admin)
+    assert report.clusters["default"]["policy"]["source"] == "ConfigMap default/trial-csr-approver"
+    assert "PolicyNotInUse" not in report.kinds
+
+
+def test_policy_overrules_the_release_and_who_may_not_look_is_told_so(api, install, admin, proxy, policy_file):
     install({"policy": STRICT})
-    launch(*admin).await_message(warning)
-    assert warning in approver.run("--once", *admin).stderr
-    assert warning not in approver.run("--once", *admin, "--policy", policy_file(STRICT)).stderr
-    assert warning not in approver.run("--once", "--kubeconfig", proxy.kubeconfig).stderr
-    assert {seen.status for seen in proxy.seen} <= {0, 200, 201}
+    assert policy_source("--kubeconfig", proxy.kubeconfig).endswith("we may not look for an installed release")
+    assert proxy.requests(resource="configmaps") == []
+    api.file(bootstrap("stranger", name="join"))
+    values = policy_file({"replicaCount": 1, "policy": {"bootstrap": {"nodeNames": ["stranger"]}}})
+    assert (approver.run("--once", "--policy", values, *admin).returncode, api.state("join")) == (0, "Approved")
+
+
+def test_a_controller_that_cannot_tell_whether_there_is_a_release_approves_nothing(api, proxy, launch):
+    fault = proxy.inject(faults.status(503), "create", "selfsubjectaccessreviews")
+    api.file(bootstrap("n1", name="join"))
+    controller = launch("--kubeconfig", proxy.kubeconfig)
+    controller.await_message("cannot follow the installed policy")
+    wait_for(lambda: fault.hits > 1, "another try")
+    assert (api.state("join"), controller.get("/readyz")[0]) == ("Pending", 503)
+    proxy.heal()
+    controller.await_decision("join", "approve")
 
 
 def test_a_refusal_does_not_say_that_the_chart_grants_the_right(kubeconfig):

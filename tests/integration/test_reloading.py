@@ -44,7 +44,7 @@ def test_what_is_pending_is_judged_again_with_no_new_connection_and_a_bad_file_c
     name = api.file(renewal("n1", expirationSeconds=7200))
     approver.await_decision(name, "hold", "ExpirationTooLong")
     assert 'config_invalid{cluster="default"} 0' in approver.get("/metrics")[1]
-    for text, cause in (("maxExpiration: 7200", "did you mean maxExpirationSeconds?"), ("", "has become empty")):
+    for text, cause in (("maxExpiration: 7200", "did you mean maxExpirationSeconds?"), ("", "is empty; check")):
         policy.write(text)
         assert "it keeps its last good state" in approver.await_message(cause)
         assert (approver.metric("config_invalid"), api.state(name)) == (1, "Pending")

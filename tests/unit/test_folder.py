@@ -2,7 +2,7 @@
 
 import pytest
 
-from csr_approver.fleet.config import Document
+from csr_approver.documents import Document
 from csr_approver.fleet.folder import clusters_in
 
 DEFAULT = Document("default", b"")

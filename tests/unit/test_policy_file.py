@@ -43,9 +43,14 @@ def test_a_file_as_people_save_it_means_the_same(text):
     assert read(text).digest == read(CLEAN).digest
 
 
-@pytest.mark.parametrize("text", ["", "\n", "# nothing yet\n", "{}", "---\n", "\ufeff"])
-def test_an_empty_file_is_the_defaults_whose_digest_never_changes(text):
-    assert read(text).digest == "44136fa355b3678a"
+def test_the_digest_of_the_defaults_never_changes():
+    assert read("{}").digest == "44136fa355b3678a"
+
+
+@pytest.mark.parametrize("text", ["", "\n", "# nothing yet\n", "---\n", "\ufeff", "null"])
+def test_an_empty_file_is_refused_because_the_defaults_may_be_looser_than_what_it_held(text):
+    with pytest.raises(ConfigError, match=r"p\.yaml is empty; .* write \{\} in it"):
+        read(text)
 
 
 @pytest.mark.parametrize("message", ["no \U0001f6ab", "\\ud83d\\udeab"])
@@ -143,5 +148,5 @@ def test_the_schema_refuses_what_the_program_does(name):
 
 def test_the_printed_schema_accepts_the_defaults_and_empty_keys():
     validator = jsonschema.Draft7Validator(json.loads(check_policy("--schema").stdout))
-    assert validator.is_valid(read("").model_dump(mode="json", by_alias=True))
+    assert validator.is_valid(read("{}").model_dump(mode="json", by_alias=True))
     assert validator.is_valid(yaml.safe_load(SAME["empty keys"]))

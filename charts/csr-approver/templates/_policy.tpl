@@ -2,29 +2,32 @@
 {{- .Values.policy | default dict | toYaml -}}
 {{- end -}}
 
-{{- define "csr-approver.defaultPolicyFiles" -}}
-{{- dict "policy.yaml" (print (include "csr-approver.policyFile" .) "\n") | toYaml -}}
+{{/* The files of each volume with policies, as JSON. */}}
+{{- define "csr-approver.policyVolumes" -}}
+{{- $volumes := dict "policy" (dict "policy.yaml" (print (include "csr-approver.policyFile" .) "\n")) -}}
+{{- if include "csr-approver.discovers" . -}}
+{{- $_ := set $volumes "policies" (include "csr-approver.namedPolicyFiles" . | fromYaml) -}}
 {{- end -}}
-
-{{/* Takes the root, and the files by their names. csr_approver/kube/release.py computes the same hash. */}}
-{{- define "csr-approver.copyName" -}}
-{{- $text := "" -}}
-{{- range $file, $content := last . }}{{ $text = print $text $file (trim $content) }}{{ end -}}
-{{ include "csr-approver.fullname" (first .) }}-copy-{{ sha256sum $text | trunc 16 }}
+{{- toJson $volumes -}}
 {{- end -}}
 
 {{/*
-Not empty if the pod template carries the policies. A pod then keeps the policy that it was made with, and an invalid one
-stalls the rollout while the old pods run on. There are two exceptions:
-- An object's annotations may have 256 KiB in all, and `kubectl apply` copies the whole Deployment into one, as JSON.
-  So larger policies are in policy-copies.yaml, to the same effect.
-- On the host's network, a rollout stops the old pod first, so a new policy must not start a rollout. There the pods
-  mount the release's ConfigMap, and ignore an invalid change to it.
+A pod keeps the policies that it was made with, so a new policy is a rollout, and an invalid one stalls it. They are in the
+pod's annotations if this is not empty, and else in policy-versions.yaml: an object's annotations may have 256 KiB in all,
+and `kubectl apply` copies the whole Deployment into one, as JSON.
 */}}
-{{- define "csr-approver.podsCarryPolicy" -}}
-{{- $named := include "csr-approver.namedPolicyFiles" . | fromYaml | toJson -}}
-{{- $fits := le (add (include "csr-approver.policyFile" . | toJson | len) (len $named)) (mul 200 1024) -}}
-{{- if and $fits (not .Values.hostNetwork) }}true{{ end -}}
+{{- define "csr-approver.policiesFitInPod" -}}
+{{- if le (include "csr-approver.policyVolumes" . | len) (mul 200 1024) }}true{{ end -}}
+{{- end -}}
+
+{{/* Takes the root, and a volume's files. */}}
+{{- define "csr-approver.policyVersionName" -}}
+{{ include "csr-approver.fullname" (first .) }}-policy-{{ last . | toJson | sha256sum | trunc 16 }}
+{{- end -}}
+
+{{/* Takes a volume's name, and a file's. */}}
+{{- define "csr-approver.policyAnnotation" -}}
+csr-approver/{{ ternary "named." "" (eq (first .) "policies") }}{{ last . }}
 {{- end -}}
 
 {{/* Not empty if there is an election. */}}

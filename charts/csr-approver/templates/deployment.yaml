@@ -2,10 +2,10 @@
 {{- $fleet := .Values.fleet -}}
 {{- $discovers := include "csr-approver.discovers" . -}}
 {{- $hasFolder := and $fleet.enabled (not $discovers) -}}
-{{- $namedPolicies := include "csr-approver.namedPolicyFiles" . | fromYaml -}}
+{{- $policyVolumes := include "csr-approver.policyVolumes" . | fromJson -}}
 {{- $management := .Values.management | default dict -}}
 {{- $managementSecret := include "csr-approver.managementSecret" . -}}
-{{- $policy := include "csr-approver.policyFile" . -}}
+{{- $policiesFit := include "csr-approver.policiesFitInPod" . -}}
 {{- $selector := dict "matchLabels" (include "csr-approver.selectorLabels" . | fromYaml) -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -31,20 +31,18 @@ spec:
       labels:
         {{- include "csr-approver.labels" (list . .Values.podLabels) | nindent 8 }}
       {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
-      {{- if not .Values.hostNetwork }}
-      {{- $_ := set $annotations "checksum/policy" (sha256sum (print $policy (values $namedPolicies | sortAlpha | join ""))) }}
+      {{- if $policiesFit }}
+      {{- range $volume, $files := $policyVolumes }}
+      {{- range $file, $text := $files }}
+      {{- $_ := set $annotations (include "csr-approver.policyAnnotation" (list $volume $file)) $text }}
       {{- end }}
-      {{- if include "csr-approver.podsCarryPolicy" . }}
-      {{- $_ := set $annotations "csr-approver/policy.yaml" (print $policy "\n") }}
-      {{- range $file, $text := $namedPolicies }}
-      {{- $_ := set $annotations (print "csr-approver/named." $file) $text }}
       {{- end }}
       {{- end }}
       annotations:
         {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ include "csr-approver.serviceAccountName" . | quote }}
-      automountServiceAccountToken: {{ or (not $fleet.enabled) (not (empty $management.machineNamespaces)) (and (not (empty $discovers)) (empty $managementSecret)) }}
+      automountServiceAccountToken: {{ or (not $fleet.enabled) .Values.hostNetwork (not (empty $management.machineNamespaces)) (and (not (empty $discovers)) (empty $managementSecret)) }}
       # A Service's variables would start with CSR_APPROVER_, as our flags do.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 20
@@ -92,8 +90,14 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if or .Values.apiServer.host .Values.extraEnv }}
           env:
+            # With an invalid policy, stay up and unready, so that the rollout stalls and the alert fires.
+            - {name: CSR_APPROVER_CHART_POD, value: "true"}
+            {{- if .Values.hostNetwork }}
+            # The old pod is then gone already, so take the last valid policy from this Deployment's ReplicaSets.
+            - name: CSR_APPROVER_DEPLOYMENT
+              value: {{ print .Release.Namespace "/" (include "csr-approver.fullname" .) | quote }}
+            {{- end }}
             {{- with .Values.apiServer.host }}
             - name: NODE_IP
               valueFrom:
@@ -106,7 +110,6 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ int .Values.metrics.port }}
@@ -135,40 +138,27 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: policy
-          {{- if include "csr-approver.podsCarryPolicy" . }}
+        {{- range $volume := keys $policyVolumes | sortAlpha | reverse }}
+        {{- $files := get $policyVolumes $volume }}
+        - name: {{ $volume }}
+          {{- if $policiesFit }}
           downwardAPI:
             items:
-              - path: policy.yaml
-                fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['csr-approver/policy.yaml']"}
-          {{- else if .Values.hostNetwork }}
-          configMap:
-            name: {{ include "csr-approver.fullname" . | quote }}
+              {{- range $file, $_ := $files }}
+              - path: {{ quote $file }}
+                fieldRef:
+                  apiVersion: v1
+                  fieldPath: metadata.annotations['{{ include "csr-approver.policyAnnotation" (list $volume $file) }}']
+              {{- else }} []
+              {{- end }}
           {{- else }}
           configMap:
-            name: {{ include "csr-approver.copyName" (list . (include "csr-approver.defaultPolicyFiles" . | fromYaml)) | quote }}
+            name: {{ include "csr-approver.policyVersionName" (list $ $files) | quote }}
           {{- end }}
+        {{- end }}
         # Client keys pass through it, so it is not on the node's disk.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
-        {{- if $discovers }}
-        - name: policies
-          {{- if include "csr-approver.podsCarryPolicy" . }}
-          downwardAPI:
-            items:
-              {{- range $file, $_ := $namedPolicies }}
-              - path: {{ quote $file }}
-                fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['csr-approver/named.{{ $file }}']"}
-              {{- else }} []
-              {{- end }}
-          {{- else if .Values.hostNetwork }}
-          configMap:
-            name: {{ print (include "csr-approver.fullname" .) "-policies" | quote }}
-          {{- else }}
-          configMap:
-            name: {{ include "csr-approver.copyName" (list . $namedPolicies) | quote }}
-          {{- end }}
-        {{- end }}
         {{- if $hasFolder }}
         - name: clusters
           projected:

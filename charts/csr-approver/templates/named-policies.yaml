@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- /* `--deployed` finds it by this name. */}}
+  {{- /* A command finds it by this name. */}}
   name: {{ print (include "csr-approver.fullname" .) "-policies" | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels:

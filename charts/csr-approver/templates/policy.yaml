@@ -2,11 +2,12 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- /* `--deployed` looks for component=policy. A fleet's policy does not govern the cluster that hosts it. */}}
+  {{- /* A command looks for component=policy. A fleet's policy does not govern the cluster that hosts it. */}}
   {{- /* It finds the Deployment by this name. */}}
   {{- $component := ternary "fleet-policy" "policy" .Values.fleet.enabled }}
   {{- include "csr-approver.metadata" (list . (dict "app.kubernetes.io/component" $component)) | nindent 2 }}
   annotations:
+    csr-approver/built-in-approver: {{ .Values.builtInApprover | default "renewals" | quote }}
     csr-approver/dry-run: {{ .Values.dryRun | quote }}
   {{- if not .Values.fleet.enabled }}
     csr-approver/service-account: {{ include "csr-approver.serviceAccountName" . | quote }}

@@ -140,7 +140,7 @@ def find(path: Path | None, context: str | None) -> Kubeconfig:
         if not paths:
             raise ConfigError(f"$KUBECONFIG names no file that exists ({variable}); correct it, or pass --kubeconfig")
     elif "KUBERNETES_SERVICE_HOST" in os.environ and context is None:
-        return _in_cluster()
+        return in_cluster()
     elif home.exists():
         paths = [home]
     else:
@@ -209,7 +209,7 @@ def _checked(config: Kubeconfig) -> Kubeconfig:
     return config
 
 
-def _in_cluster() -> Kubeconfig:
+def in_cluster() -> Kubeconfig:
     # Imported here, because the package is slow to load and large.
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException, load_incluster_config
