@@ -3,7 +3,7 @@
 from csr_approver.core.checks import CHECKS
 from csr_approver.core.checks.case import Case, failed, passed, unknown
 from csr_approver.core.decision import Decision, Finding, Match, Outcome, Verdict, objection
-from csr_approver.core.facts import Facts, Review, Unknown
+from csr_approver.core.facts import Facts, Review, ReviewOf, Unknown
 from csr_approver.core.pkcs10 import Unreadable
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
@@ -24,10 +24,14 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
     if not matching:
         return _unrecognized(request, matches)
 
+    if blocked := next(filter(request.concerns, policy.blocked_nodes), ""):
+        message = f"node {blocked} is in blockedNodes, so no request from it or for it is approved"
+        return _held(failed("Blocked", Reason.NODE_BLOCKED, message), matching[0], matches)
+
     reviews: list[Finding] = []
     for recognizer in matching:
         subresource = policy.reviews.of(recognizer)
-        reviews.append(_review(request, subresource, facts.review(subresource)))
+        reviews.append(_review(request, subresource, facts.ask(ReviewOf(subresource))))
         if reviews[-1].outcome is Outcome.UNKNOWN:
             return _held(reviews[-1], recognizer, matches, tuple(reviews))
         if reviews[-1].outcome is Outcome.PASS:
@@ -49,12 +53,6 @@ def review_resource(subresource: str) -> str:
     return f"certificatesigningrequests/{subresource}".removesuffix("/")
 
 
-def asks_for_another_name(request: Request) -> bool:
-    """Whether a node asks for a name that is not its own, as a kubelet does after its machine is renamed."""
-    user = request.requester.username
-    return user.startswith(NODE_PREFIX) and user != NODE_PREFIX + request.node_name
-
-
 def _not_ours(request: Request, policy: Policy) -> tuple[Reason, str] | None:
     if request.signer not in (CLIENT_SIGNER, SERVING_SIGNER):
         return Reason.OTHER_SIGNER, f"the signer is {shown(request.signer)}, not one of the two for kubelets"
@@ -62,7 +60,7 @@ def _not_ours(request: Request, policy: Policy) -> tuple[Reason, str] | None:
         return Reason.ALREADY_DECIDED, f"it is already {' and '.join(request.states)}"
     if request.signer not in policy.signers:
         return Reason.RECOGNIZER_DISABLED, f"the policy has no recognizer for {request.signer}"
-    if request.signer == SERVING_SIGNER and not request.requester.is_node:
+    if request.signer == SERVING_SIGNER and not (request.requester.is_node or request.has_wrong_user_name):
         return Reason.NOT_FROM_A_NODE, f"the requester, {shown(request.requester.username)}, is not a node"
     return None
 
@@ -73,6 +71,8 @@ def _unrecognized(request: Request, matches: tuple[Match, ...]) -> Decision:
         return Decision(Verdict.IGNORE, Reason.RECOGNIZER_DISABLED, message, matches=matches)
     closest = next(match for match in matches if match.recognizer == loosest_recognizer(request.signer).name)
     message = f"it is not a {closest.recognizer} request: {closest.mismatch}"
+    if request.has_wrong_user_name:
+        message += f"; {_wrong_user_name(request)}"
     return _held(failed("Shape", Reason.UNRECOGNIZED, message), matches=matches)
 
 
@@ -83,11 +83,18 @@ def _review(request: Request, subresource: str, answer: Review | Unknown) -> Fin
     because = f" ({printable(answer.reason, 400)})" if answer.reason else ""
     if answer.allowed:
         return passed("Review", f"{user} may create {resource}{because}")
-    if asks_for_another_name(request):
-        way_out = f"it asks for the name {request.node_name}, so the node was renamed and must bootstrap again"
+    if request.has_wrong_user_name:
+        way_out = _wrong_user_name(request)
     else:
         way_out = "grant that only if it should have such certificates"
     return failed("Review", Reason.NOT_AUTHORIZED, f"{user} may not create {resource}{because}; {way_out}")
+
+
+def _wrong_user_name(request: Request) -> str:
+    return (
+        f"the kubelet of {request.node_name} must authenticate as {NODE_PREFIX}{request.node_name}, so the node was "
+        "renamed and must bootstrap again, or its identity is mapped to the wrong user name, as by a bad IAM mapping"
+    )
 
 
 def _held(

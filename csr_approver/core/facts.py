@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from csr_approver.core.machine import Machine
 from csr_approver.core.node import MAX_ADDRESSES, MAX_CHARACTERS, Holders, Node
+from csr_approver.core.service import ServiceUse
 
 A = TypeVar("A")
 
@@ -31,6 +32,7 @@ class Question(Generic[A]):
 
     kind: ClassVar[str]  # part of the audit format
     if_not_recorded: ClassVar[Any] = Unknown("the audit line does not record it")
+    skipped_check: ClassVar[str] = ""  # Older audit lines lack the answer, and `if_not_recorded` then skips this.
     is_per_address: ClassVar[bool] = False  # A request may then ask it a thousand times.
 
     def encode(self, answer: A) -> dict[str, Any]:
@@ -61,12 +63,13 @@ class NodeNamed(Question[Node | None]):
         if answer is None:
             return {"answer": None}
         node = {"addresses": answer.addresses, "labels": answer.labels, "providerID": answer.provider_id}
-        return {"answer": node | {"live": answer.live}}
+        return {"answer": node | {"live": answer.live, "created": answer.created}}
 
     def decode(self, fields: dict[str, Any]) -> Node | None:
         if (node := fields["answer"]) is None:
             return None
-        return Node(self.subject, tuple(node["addresses"]), node["labels"], node["providerID"], node["live"])
+        addresses, created = tuple(node["addresses"]), node.get("created", 0)
+        return Node(self.subject, addresses, node["labels"], node["providerID"], node["live"], created=created)
 
 
 class FreshNodeNamed(NodeNamed):
@@ -77,7 +80,7 @@ class FreshNodeNamed(NodeNamed):
 
 
 class HoldersOf(Question[Holders]):
-    """The live Nodes that have this address."""
+    """The Nodes that hold this address."""
 
     __slots__ = ()
     kind = "holders"
@@ -91,14 +94,14 @@ class HoldersOf(Question[Holders]):
 
 
 class AllHoldersOf(HoldersOf):
-    """The same, with up to MOST_HOLDERS names. It is asked only when Machines refute all the first few."""
+    """The same, with up to MOST_HOLDERS names. It is asked only when none of the first few counts."""
 
     __slots__ = ()
     kind = "allHolders"
 
 
 class MachinesNamed(Question[tuple[Machine, ...]]):
-    """This cluster's Machines that have exactly this name."""
+    """This cluster's Machines that have this among their `keys`."""
 
     __slots__ = ()
     kind = "machines"
@@ -160,6 +163,40 @@ class ApiServerHost(Question[str]):
         return str(fields["answer"])
 
 
+class ApiServerEndpoints(Question[tuple[str, ...] | None]):
+    """The addresses in the EndpointSlice default/kubernetes and in kube-public/cluster-info. None: nobody looked."""
+
+    __slots__ = ()
+    kind = "apiServerEndpoints"
+    if_not_recorded, skipped_check = None, "the API server's EndpointSlice and cluster-info"
+
+    def decode(self, fields: dict[str, Any]) -> tuple[str, ...] | None:
+        return None if fields["answer"] is None else tuple(fields["answer"])
+
+
+class ServicesWith(Question[tuple[ServiceUse, ...]]):
+    """The Services that this name or IP leads to."""
+
+    __slots__ = ()
+    kind = "services"
+    if_not_recorded, skipped_check = (), "Services"
+    is_per_address = True
+
+    def encode(self, answer: tuple[ServiceUse, ...]) -> dict[str, Any]:
+        return {"answer": [use._asdict() for use in answer]}
+
+    def decode(self, fields: dict[str, Any]) -> tuple[ServiceUse, ...]:
+        return tuple(ServiceUse(u["service"], u["kind"], u["created"], tuple(u["beside"])) for u in fields["answer"])
+
+
+class ServiceRanges(_Addresses):
+    """The CIDRs of the ServiceCIDRs; none where that API does not exist."""
+
+    __slots__ = ()
+    kind = "serviceCIDRs"
+    if_not_recorded, skipped_check = (), "Services"
+
+
 QUESTIONS: tuple[type[Question[Any]], ...] = (
     ReviewOf,
     NodeNamed,
@@ -171,12 +208,16 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     IpsOf,
     ApiServerAddresses,
     ApiServerHost,
+    ApiServerEndpoints,
+    ServicesWith,
+    ServiceRanges,
 )
 
 Answers = dict[Question[Any], Any]
 
 _OVERSIZED = Unknown(
-    f"it is past the limit of {MAX_ADDRESSES} addresses, or {MAX_CHARACTERS // 1024} KiB with its labels"
+    f"it cannot be read, or is past the limit of {MAX_ADDRESSES} addresses, or {MAX_CHARACTERS // 1024} KiB "
+    "with its labels"
 )
 
 
@@ -195,24 +236,3 @@ class Facts:
             answer = self._answer(question)
             answer = self.consulted[question] = _OVERSIZED if isinstance(answer, Node) and answer.oversized else answer
         return answer
-
-    def review(self, subresource: str) -> Review | Unknown:
-        return self.ask(ReviewOf(subresource))
-
-    def node(self, name: str) -> Node | Unknown | None:
-        return self.ask(NodeNamed(name))
-
-    def fresh_node(self, name: str) -> Node | Unknown | None:
-        return self.ask(FreshNodeNamed(name))
-
-    def holders(self, address: str) -> Holders | Unknown:
-        return self.ask(HoldersOf(address))
-
-    def resolve(self, name: str) -> tuple[str, ...] | Unknown:
-        return self.ask(IpsOf(name))
-
-    def api_server_addresses(self) -> tuple[str, ...] | Unknown:
-        return self.ask(ApiServerAddresses())
-
-    def api_server_host(self) -> str | Unknown:
-        return self.ask(ApiServerHost())

@@ -1,7 +1,7 @@
 """What the checks need of a Cluster API Machine, and an index of one cluster's Machines by name."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -32,6 +32,8 @@ class Machine:
     node_ref: str
     created: float
     deleted: float | None  # when its deletion began
+    # The names that it has from the start: its own and its infrastructure object's. No check reads them.
+    object_names: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_json(cls, machine: dict[str, Any]) -> Self:
@@ -42,8 +44,8 @@ class Machine:
             (entry.get("type"), canonical((entry.get("address") or "").partition("/")[0]))
             for entry in status.get("addresses") or ()
         ]
-        names = [metadata["name"], canonical((spec.get("infrastructureRef") or {}).get("name") or "")]
-        names += [address for kind, address in entries if kind in _NAME_TYPES]
+        object_names = (metadata["name"], canonical((spec.get("infrastructureRef") or {}).get("name") or ""))
+        names = [*object_names, *(address for kind, address in entries if kind in _NAME_TYPES)]
         deleted = metadata.get("deletionTimestamp")
         return cls(
             name=metadata["name"],
@@ -52,16 +54,21 @@ class Machine:
             node_ref=(status.get("nodeRef") or {}).get("name") or "",
             created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             deleted=datetime.fromisoformat(deleted).timestamp() if deleted else None,
+            object_names=tuple(filter(None, object_names)),
         )
 
     @property
     def has_ip(self) -> bool:
         return any(map(parse_ip, self.addresses))
 
+    @property
+    def keys(self) -> set[str]:
+        """What finds it in an index. The checks then see whether it has a node's name; advice uses the near misses."""
+        return {*self.names, *(name.partition(".")[0] for name in self.names), self.node_ref} - {""}
+
     def domain_of(self, name: str) -> str:
-        """If `name` is one of this Machine's short names under a domain, that domain."""
-        short, _, domain = name.partition(".")
-        return domain if short in self.names and is_dns_name(name) and is_dns_name(domain) else ""
+        """If listing a domain would make `name` one of this Machine's, that domain."""
+        return next(filter(None, (linking_domain(own, name) for own in self.names)), "")
 
     def before(self, time: float, new_node: str) -> Self:
         """This Machine as it probably was just before `time`, when there was no Node `new_node` yet."""
@@ -70,6 +77,16 @@ class Machine:
             node_ref="" if self.node_ref == new_node else self.node_ref,
             deleted=self.deleted if self.deleted is not None and self.deleted < time else None,
         )
+
+
+def linking_domain(own: str, name: str) -> str:
+    """The domain that must be trusted for a host called `own` to be called `name`; empty if none would do.
+
+    That is the domain of `name`, or, if `name` is short, the one that it drops.
+    """
+    (own_short, _, own_domain), (short, _, domain) = own.partition("."), name.partition(".")
+    is_alike = short == own_short and name != own and is_dns_name(name) and is_dns_name(own)
+    return linking if is_alike and is_dns_name(linking := domain or own_domain) else ""
 
 
 class MachineIndex:
@@ -84,8 +101,8 @@ class MachineIndex:
         return len(self._machines)
 
     def named(self, name: str) -> tuple[Machine, ...]:
-        """At most four, since more than one is already too many."""
-        return self._by_name.get(name, ())[:4]
+        """At most four, since more than one is already too many. Those that have just this name come first."""
+        return tuple(sorted(self._by_name.get(name, ()), key=lambda machine: name not in machine.names)[:4])
 
     def put(self, key: str, machine: Machine | None) -> set[str]:
         """Store a Machine under its metadata.name, or remove it with None. Returns the names whose answer changed."""
@@ -94,11 +111,11 @@ class MachineIndex:
             return set()
         if old:
             del self._machines[key]
-            for name in old.names:
+            for name in old.keys:
                 if others := tuple(other for other in self._by_name.pop(name) if other is not old):
                     self._by_name[name] = others
         if machine:
             self._machines[key] = machine
-            for name in machine.names:
+            for name in machine.keys:
                 self._by_name[name] = (*self._by_name.get(name, ()), machine)
-        return {name for one in (old, machine) if one for name in one.names}
+        return {name for one in (old, machine) if one for name in one.keys}

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import chain
 from sys import intern
 from typing import Any, Self
 
-from csr_approver.core.addresses import canonical
+from csr_approver.core.addresses import canonical, parse_ip
+from csr_approver.core.times import seconds
 
 # A node writes its own Node, so what we keep of one has limits. The first is that of a request's SANs.
 MAX_ADDRESSES = 1024
@@ -24,8 +24,8 @@ class Node:
     provider_id: str
     live: bool  # Ready is True or False: its kubelet still reports
     oversized: bool = False  # Past a limit. It still claims its name and first addresses, and nothing else is known.
-    created: float = 0  # This and the next are for `before` alone. No check reads them.
-    ready_changed: float = 0
+    created: float = 0
+    ready_changed: float = 0  # for `before` alone
 
     @classmethod
     def from_json(cls, node: dict[str, Any]) -> Self:
@@ -45,9 +45,14 @@ class Node:
             provider_id=provider_id,
             live=any(condition.get("status") in ("True", "False") for condition in ready),
             oversized=oversized,
-            created=_seconds(metadata.get("creationTimestamp")),
-            ready_changed=_seconds(ready[0].get("lastTransitionTime")) if ready else 0,
+            created=seconds(metadata.get("creationTimestamp")),
+            ready_changed=seconds(ready[0].get("lastTransitionTime")) if ready else 0,
         )
+
+    @classmethod
+    def unreadable(cls, name: str) -> Self:
+        """Its name stays protected."""
+        return cls(name, (), {}, "", live=True, oversized=True)
 
     def before(self, time: float) -> Self | None:
         """This Node as it probably was just before `time`: not yet registered, or not yet reporting."""
@@ -57,23 +62,24 @@ class Node:
 
     @property
     def claims(self) -> set[str]:
-        """What no other node may have: this one's name and addresses, while it lives."""
-        return {self.name, *self.addresses} if self.live else set()
+        """What no other node may have: this one's name, and its addresses while it lives."""
+        return {self.name, *self.addresses} if self.live else {self.name}
+
+    @property
+    def former_ips(self) -> set[str]:
+        """Of a Node that no longer reports. DHCP may have moved them, so only a control-plane Node keeps them."""
+        return set() if self.live else set(filter(parse_ip, self.addresses)) - self.claims
+
+    def holds(self, address: str, control_plane_label: str) -> bool:
+        return address in self.claims or (self.has_label(control_plane_label) and address in self.former_ips)
 
     def has_label(self, key: str) -> bool:
         return bool(key) and key in self.labels
 
 
-def _seconds(timestamp: str | None) -> float:
-    try:
-        return datetime.fromisoformat(timestamp or "").timestamp()
-    except (OverflowError, ValueError):  # A node may write a year that Python does not have.
-        return 0
-
-
 @dataclass(frozen=True, slots=True)
 class Holders:
-    """The live Nodes that have an address."""
+    """The Nodes that hold an address."""
 
     names: tuple[str, ...]  # the first few
     count: int
@@ -82,7 +88,9 @@ class Holders:
 class NodeIndex:
     def __init__(self) -> None:
         self._nodes: dict[str, Node] = {}
-        self._holders: dict[str, tuple[str, ...]] = {}  # Nearly all have one holder, and a set is four times as big.
+        # By address. Nearly all have one Node, and a set is four times as big as a tuple.
+        self._claims: dict[str, tuple[str, ...]] = {}
+        self._former_ips: dict[str, tuple[str, ...]] = {}
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self._nodes.values())
@@ -93,19 +101,26 @@ class NodeIndex:
     def get(self, name: str) -> Node | None:
         return self._nodes.get(name)
 
-    def holders(self, address: str, most: int = FIRST_HOLDERS) -> Holders:
-        names = self._holders.get(address, ())
+    def holders(self, address: str, most: int = FIRST_HOLDERS, control_plane_label: str = "") -> Holders:
+        names = self._claims.get(address, ())
+        names += tuple(n for n in self._former_ips.get(address, ()) if self._nodes[n].has_label(control_plane_label))
         return Holders(names[:most], len(names))
 
     def put(self, name: str, node: Node | None) -> set[str]:
-        """Store a Node, or remove it with None. Returns the addresses whose holders changed."""
+        """Store a Node, or remove it with None. Returns the addresses whose holders may have changed."""
         old = self._nodes.pop(name, None)
         if node is not None:
             self._nodes[name] = node
-        before, after = old.claims if old else set(), node.claims if node else set()
-        for address in before - after:
-            if others := tuple(holder for holder in self._holders.pop(address) if holder != name):
-                self._holders[address] = others
-        for address in after - before:
-            self._holders[address] = (*self._holders.get(address, ()), name)
-        return before ^ after
+        claims = [one.claims if one else set() for one in (old, node)]
+        former = [one.former_ips if one else set() for one in (old, node)]
+        _move(self._claims, name, *claims)
+        _move(self._former_ips, name, *former)
+        return (claims[0] ^ claims[1]).union(*former)  # Its label may have changed.
+
+
+def _move(index: dict[str, tuple[str, ...]], name: str, before: set[str], after: set[str]) -> None:
+    for address in before - after:
+        if others := tuple(holder for holder in index.pop(address) if holder != name):
+            index[address] = others
+    for address in after - before:
+        index[address] = (*index.get(address, ()), name)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa, rsa
 from cryptography.x509.oid import NameOID
 
 from csr_approver.core.addresses import canonical_name, unmapped
@@ -25,6 +25,7 @@ _PEM = re.compile(
 _EXTENSION_REQUEST = x509.ObjectIdentifier("1.2.840.113549.1.9.14")
 _UTF8_STRING, _PRINTABLE_STRING = 0x0C, 0x13  # DER tags
 _CURVES = {"secp256r1": "P-256", "secp384r1": "P-384", "secp521r1": "P-521"}
+_ML_DSA = ((mldsa.MLDSA44PublicKey, "44"), (mldsa.MLDSA65PublicKey, "65"), (mldsa.MLDSA87PublicKey, "87"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +34,9 @@ class Pkcs10:
     organization: str
     dns_names: tuple[str, ...]  # canonical, as are the IPs
     ips: tuple[str, ...]
-    key_type: str  # RSA, ECDSA, Ed25519 or other
+    key_type: str  # RSA, ECDSA, Ed25519, ML-DSA or other
     key_bits: int
-    curve: str
+    curve: str  # of ECDSA; for ML-DSA, the parameter set
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -130,4 +131,7 @@ def _key(key: object) -> tuple[str, int, str]:
         return "RSA", key.key_size, ""
     if isinstance(key, ed25519.Ed25519PublicKey):
         return "Ed25519", 256, ""
+    for kind, parameters in _ML_DSA:
+        if isinstance(key, kind):
+            return "ML-DSA", 8 * len(key.public_bytes_raw()), parameters
     return "other", 0, ""

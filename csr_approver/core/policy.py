@@ -214,6 +214,11 @@ class Machines(Section):
     def ranges(self) -> AddressSet:
         return AddressSet(self.extra_ranges)
 
+    @cached_property
+    def affixes(self) -> list[tuple[str, str]]:
+        """What each of `nodeNames` puts before and after a Machine's name."""
+        return [template.partition(MACHINE_PLACEHOLDER)[::2] for template in self.node_names]
+
 
 class Rule(Section):
     """A CEL expression that must be true for a request to be approved."""

@@ -1,11 +1,11 @@
 """The three kinds of request that a kubelet makes, in the order they are tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import NamedTuple
 
-from csr_approver.core.addresses import is_node_name
-from csr_approver.core.pkcs10 import Pkcs10
-from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request
+from csr_approver.core.pkcs10 import Pkcs10, Unreadable
+from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request, Requester
 from csr_approver.text import listed, shown
 
 # Says how a request differs from the shape; empty if it does not.
@@ -15,7 +15,7 @@ Shape = Callable[[Request, Pkcs10], str]
 def _node_subject(request: Request, x509: Pkcs10) -> str:
     if x509.organization != NODES_GROUP:
         return f"O is {shown(x509.organization)}, not {NODES_GROUP}"
-    if not is_node_name(request.node_name):
+    if not request.node_name:
         return f"CN is {shown(x509.common_name)}, not {NODE_PREFIX} and a valid node name"
     return ""
 
@@ -72,3 +72,21 @@ RECOGNIZERS = (
 def loosest_recognizer(signer: str) -> Recognizer:
     """Of a signer's recognizers, the one that asks the least: a request that it does not match, none matches."""
     return [recognizer for recognizer in RECOGNIZERS if recognizer.signer == signer][-1]
+
+
+def as_if_from_its_node(request: Request) -> Request:
+    """An administrator or a provisioning tool may file a serving request on a node's behalf."""
+    if request.signer != SERVING_SIGNER or request.requester.is_node:
+        return request
+    return replace(request, requester=Requester(NODE_PREFIX + request.node_name, (NODES_GROUP,)))
+
+
+def why_not_by_hand(request: Request, blocked_nodes: Collection[str]) -> str:
+    """Why not even a person may approve it through us; empty if they may. It must be for a kubelet signer."""
+    if blocked := next(filter(request.concerns, blocked_nodes), ""):
+        return f"node {blocked} is in blockedNodes"
+    if isinstance(request.x509, Unreadable):
+        return f"we cannot tell what would be signed, because {request.x509.why}"
+    recognizer = loosest_recognizer(request.signer)
+    mismatch = recognizer.mismatch(as_if_from_its_node(request), request.x509)
+    return mismatch and f"it is not a {recognizer.name} request: {mismatch}"

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from csr_approver.core import pkcs10
+from csr_approver.core.addresses import is_node_name
 from csr_approver.core.pkcs10 import Pkcs10, Unreadable
+from csr_approver.core.times import seconds
 
 CLIENT_SIGNER = "kubernetes.io/kube-apiserver-client-kubelet"
 SERVING_SIGNER = "kubernetes.io/kubelet-serving"
@@ -41,7 +43,7 @@ class Request:
     name: str
     uid: str
     resource_version: str
-    created: float
+    created: float  # 0 in a manifest that nobody has filed yet
     signer: str
     requester: Requester
     usages: tuple[str, ...]
@@ -56,11 +58,12 @@ class Request:
         """Raises AttributeError, KeyError, TypeError or ValueError if it is not as an API server sends it."""
         metadata, spec, status = csr["metadata"], csr["spec"], csr.get("status") or {}
         expiration, extra = spec.get("expirationSeconds"), spec.get("extra") or {}
+        created = metadata.get("creationTimestamp")
         request = cls(
             name=metadata["name"],
             uid=metadata.get("uid") or "",
             resource_version=metadata.get("resourceVersion") or "",
-            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+            created=datetime.fromisoformat(created).timestamp() if created else 0,
             signer=spec["signerName"],
             requester=Requester(
                 spec.get("username") or "",
@@ -101,13 +104,24 @@ class Request:
     @cached_property
     def node_name(self) -> str:
         """The node that the certificate would be for; empty if the request names none."""
-        if isinstance(self.x509, Pkcs10) and self.x509.common_name.startswith(NODE_PREFIX):
-            return self.x509.common_name.removeprefix(NODE_PREFIX)
-        return ""
+        common_name = self.x509.common_name if isinstance(self.x509, Pkcs10) else ""
+        name = common_name.removeprefix(NODE_PREFIX)
+        return name if name != common_name and is_node_name(name) else ""
+
+    @property
+    def has_wrong_user_name(self) -> bool:
+        """Whether a kubelet asks for its node's name, while the API server knows it by another."""
+        return NODES_GROUP in self.requester.groups and self.node_name not in ("", self.requesting_node)
+
+    @property
+    def requesting_node(self) -> str:
+        """The node that the user name is of; empty if it is no node's."""
+        user = self.requester.username
+        return user.removeprefix(NODE_PREFIX) if user.startswith(NODE_PREFIX) else ""
 
     def concerns(self, node: str) -> bool:
         """Whether it is for that node, or from it."""
-        return self.requester.username == NODE_PREFIX + node or self.node_name == node
+        return node in (self.requesting_node, self.node_name)
 
     @property
     def states(self) -> list[str]:
@@ -120,10 +134,9 @@ class Request:
 
     @property
     def decided_at(self) -> float:
-        """When it was approved or denied; if that is not recorded, when it was created."""
+        """When it was approved or denied, by the approver's own word. Never before its creation."""
         times = (c.get("lastUpdateTime") for c in self.conditions if c["type"] in ("Approved", "Denied"))
-        when = next(filter(None, times), None)
-        return datetime.fromisoformat(when).timestamp() if when else self.created
+        return max(seconds(next(filter(None, times), None)), self.created)
 
     def as_if_pending(self) -> Self:
         return replace(self, conditions=(), issued=False) if self.states else self

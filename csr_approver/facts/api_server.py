@@ -10,7 +10,7 @@ from typing import Any
 from cryptography import x509
 
 from csr_approver.core.addresses import canonical
-from csr_approver.core.facts import ApiServerAddresses, ApiServerHost, Question, Unknown
+from csr_approver.core.facts import ApiServerAddresses, ApiServerEndpoints, ApiServerHost, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.facts.source import Known, OnChange, Source
@@ -24,7 +24,7 @@ _MAX_CONNECTIONS_PER_LOOK = 32
 
 
 class ApiServer(Source):
-    questions = (ApiServerAddresses, ApiServerHost)
+    questions = (ApiServerAddresses, ApiServerHost, ApiServerEndpoints)
 
     def __init__(self, client: Client) -> None:
         self._client, self._host = client, Known(canonical(client.host))
@@ -38,6 +38,8 @@ class ApiServer(Source):
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known:
         if isinstance(question, ApiServerHost):
             return self._host
+        if isinstance(question, ApiServerEndpoints):
+            return Known(None)
         self._is_asked = True
         return Known(self.addresses)
 

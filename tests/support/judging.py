@@ -7,8 +7,9 @@ from csr_approver.core.decide import decide
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.facts import Facts, MachinesNamed, Review, ReviewOf, Unknown
 from csr_approver.core.machine import Machine, MachineIndex
-from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
+from csr_approver.core.node import FIRST_HOLDERS, MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.request import Request
+from csr_approver.core.service import ServiceIndex
 from csr_approver.policy.file import validate_policy
 from dev.controlplane import API_IP, API_NAME
 
@@ -20,6 +21,17 @@ def kubelet_case(name):
     return json.loads((CASES / "kubelet" / f"{name}.json").read_text())
 
 
+def service(name, namespace="default", ip="10.96.7.7", ingress=(), created="2026-01-01T00:00:00Z", **spec):
+    """With ip="None", it is headless."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": namespace, "creationTimestamp": created},
+        "spec": {"clusterIP": ip, "ports": [{"port": 443}]} | ({"type": "LoadBalancer"} if ingress else {}) | spec,
+        "status": {"loadBalancer": {"ingress": [{"ip": one} for one in ingress]}},
+    }
+
+
 def evaluated(
     csr,
     *nodes,
@@ -28,10 +40,13 @@ def evaluated(
     reviews=None,
     dns=None,
     fresh=None,
-    api=(API_NAME, API_IP),
+    api=("kubernetes.default.svc", API_NAME, API_IP),
     listed=True,
     host="",
     machines=(),
+    services=(),
+    service_cidrs=(),
+    endpoints=(),
 ):
     """Reviews are allowed unless `reviews` says otherwise. `fresh` lists the Nodes that a fresh read finds."""
     index, fresh_index = NodeIndex(), NodeIndex()
@@ -43,6 +58,10 @@ def evaluated(
     for item in () if isinstance(machines, Unknown) else machines:
         machine_index.put(item["metadata"]["name"], Machine.from_json(item))
 
+    service_index = ServiceIndex()
+    for item in () if isinstance(services, Unknown) else services:
+        service_index.add(item)
+
     def answer(question):
         subject = question.subject
         if isinstance(question, MachinesNamed):
@@ -52,12 +71,15 @@ def evaluated(
             return allowed if isinstance(allowed, Unknown) else Review(allowed)
         return {
             "node": index.get(subject) if listed else FAILING,
-            "holders": index.holders(subject) if listed else FAILING,
-            "allHolders": index.holders(subject, MOST_HOLDERS),
+            "holders": index.holders(subject, FIRST_HOLDERS, policy.control_plane_label) if listed else FAILING,
+            "allHolders": index.holders(subject, MOST_HOLDERS, policy.control_plane_label),
             "freshNode": fresh if isinstance(fresh, Unknown) else fresh_index.get(subject),
             "dns": (dns or {}).get(subject, ()),
             "apiServer": api,
             "apiServerHost": host,
+            "apiServerEndpoints": endpoints,
+            "services": services if isinstance(services, Unknown) else service_index.using(subject),
+            "serviceCIDRs": service_cidrs,
         }[question.kind]
 
     request, facts = Request.from_json(csr), Facts(answer)

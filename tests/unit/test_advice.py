@@ -16,7 +16,7 @@ from csr_approver.policy.warnings import warnings_about
 from dev.cluster_api import machine
 from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
 from tests.support.advice import merged, step_about, steps_in
-from tests.support.judging import FAILING, evaluated, outcome, table
+from tests.support.judging import FAILING, evaluated, outcome, service, table
 
 VIP, NAT = "10.10.0.10", "10.0.2.15"
 CERTIFICATE = ("kubernetes", "kubernetes.default.svc", "localhost", "10.96.0.1", "api.example.com", VIP)
@@ -78,6 +78,10 @@ class Cluster:
         match command:
             case ["csr-approver", "approve" | "deny" as verdict, name, "--reason", _]:
                 self.by_hand[name] = verdict
+            case ["kubectl", "certificate", "approve", name]:
+                self.by_hand[name] = "approve"
+            case ["kubectl", "delete", "node", name]:
+                del self.nodes[name]
             case ["kubectl", "label", "node", name, label]:
                 self.nodes[name]["metadata"]["labels"][label.removesuffix("=")] = ""
             case ["kubectl", "create", "clusterrole", role, "--verb=create", resource]:
@@ -113,6 +117,9 @@ def control_plane_nodes_share_the_vip_once_labelled_and_a_worker_blocks_neither(
     cluster.follow(second, "give it the control-plane label")
     assert cluster.approves(first, second)
     assert cluster.outcome(worker) == "hold APIServerAddress"
+    first_two = " ".join(cluster.advice(worker).cause[:2])
+    assert "label" not in first_two
+    assert "docs/guides/compromised-node.md" in first_two
     cluster.follow(worker, "A worker must not have")
     assert cluster.approves(cluster.kubelet("w1", "10.10.0.21"))
     assert not cluster.third_node_gets(VIP)
@@ -211,7 +218,7 @@ def the_control_planes_vip_is_not_in_the_certificate(cluster):
 
 @scenario(Reason.ADDRESS_CONFLICT)
 def behind_a_proxy_the_vip_is_not_known_as_the_api_servers(cluster):
-    cluster.world["api"] = ("rancher.example.com",)
+    cluster.world |= {"api": ("rancher.example.com",), "endpoints": ("10.10.0.1", "10.10.0.2")}
     requests = [cluster.kubelet(f"cp-{n}", f"10.10.0.{n}", VIP, labels=CONTROL_PLANE) for n in (1, 2)]
     cluster.follow(requests[0], "first list the API server's addresses in serving.apiServerAddresses")
     cluster.policy = {"serving": {"apiServerAddresses": ["10.96.0.1", VIP]}}
@@ -232,9 +239,92 @@ def a_new_machine_has_the_ip_of_one_that_is_gone(cluster):
 @scenario(Reason.ADDRESS_CONFLICT)
 def a_neighbour_lies(cluster):
     request, lie = cluster.kubelet("w1", "w1", "10.10.0.21"), cluster.kubelet("liar", "10.10.0.21")
-    cluster.follow(request, "If the other Node is lying")
+    assert "docs/guides/compromised-node.md" in cluster.follow(request, "If the other Node is lying")
+    cluster.policy = {"blockedNodes": ["liar"]}
     assert cluster.approves(request)
     assert not cluster.approves(lie)
+
+
+@scenario(Reason.NODE_BLOCKED)
+def a_blocked_machine_is_rebuilt(cluster):
+    cluster.policy = {"blockedNodes": ["w1"]}
+    cluster.kubelet("w1", "10.10.0.21")
+    assert "docs/guides/compromised-node.md" in cluster.follow(bootstrap("w1"), "a new name")
+    assert cluster.approves(bootstrap("w2"))
+    assert cluster.approves(cluster.kubelet("w2", "10.10.0.21"))
+    assert not cluster.approves(renewal("w1"))
+    assert "approve it by hand" not in str(advise(cluster.evaluate(serving("w1", "w1", username="admin", groups=[]))))
+
+
+@scenario(Reason.ADDRESS_CONFLICT)
+def a_virtual_kubelet_runs_on_a_workers_host(cluster):
+    requests = cluster.kubelet("w1", "w1", "10.10.0.21"), cluster.kubelet("virtual-1", "10.10.0.21")
+    cluster.apply(combine([cluster.advice(request) for request in requests]), "If both Nodes are on one host")
+    assert cluster.approves(*requests)
+    assert not cluster.third_node_gets("10.10.0.21")
+
+
+@scenario(Reason.ADDRESS_CONFLICT)
+def the_node_itself_is_gone_and_another_has_its_ip(cluster):
+    ghost, request = cluster.kubelet("old", "10.10.0.21", ready="Unknown"), cluster.kubelet("new", "10.10.0.21")
+    assert "Node old does not report" in cluster.evaluate(ghost).decision.message
+    assert not any(fix.policy for fix in cluster.advice(ghost).fixes)
+    cluster.follow(ghost, "delete this Node")
+    assert list(cluster.nodes) == ["new"]
+    assert cluster.approves(request)
+
+
+# Names and Services
+
+
+def pool(cluster, name):
+    return [cluster.kubelet(f"w{n}", f"w{n}", name.format(n), f"10.10.0.2{n}") for n in (1, 2, 3)]
+
+
+@scenario(Reason.FOREIGN_NAME)
+def a_pool_has_a_second_name_and_one_nodes_advice_fits_all(cluster):
+    for name in ("mgmt-w{}.corp.test", "ubuntu-4gb-fsn1-{}"):
+        cluster.policy, requests = {}, pool(cluster, name)
+        assert "replace the default rule" in cluster.follow(requests[0], "If a whole pool")
+        assert cluster.approves(*requests, cluster.kubelet("db", "db", "db.corp.test"))
+        assert not cluster.third_node_gets(name.format(1), "mgmt-w9.corp.test", "ldap.corp.test")
+
+
+@scenario(Reason.FOREIGN_NAME)
+def each_node_has_a_public_name(cluster):
+    requests = pool(cluster, "play{}.games.test")
+    cluster.apply(combine([cluster.advice(request) for request in requests]), "If the name is the node's own")
+    assert cluster.approves(*requests)
+    assert not cluster.third_node_gets("play1.games.test", "play9.games.test")
+
+
+@scenario(Reason.SERVICE_ADDRESS)
+def a_pool_is_named_like_the_pods_of_a_headless_service(cluster):
+    cluster.world["services"] = [service("lab", ip="None"), service("vault", "vault")]
+    requests = [cluster.kubelet(f"server{n}.lab", f"server{n}.lab", f"10.10.0.2{n}") for n in (1, 2)]
+    assert "No other name then can" in cluster.follow(requests[0], "If your nodes are really named so")
+    assert cluster.approves(*requests)
+    assert not cluster.approves(cluster.kubelet("vault.vault", "vault.vault"))
+    assert not cluster.third_node_gets("third.lab")
+
+
+@scenario(Reason.SERVICE_ADDRESS)
+def the_nodes_network_overlaps_the_service_cidr(cluster):
+    cluster.world |= {"services": [service("web", ip="10.10.0.99")], "service_cidrs": ("10.0.0.0/12",)}
+    requests = pool(cluster, "w{}.corp.test")
+    cluster.follow(requests[0], "overlaps the ServiceCIDR")
+    assert cluster.approves(*requests)
+    assert not cluster.third_node_gets("10.10.0.99", "10.10.0.21", "10.11.0.1")
+
+
+@scenario(Reason.SERVICE_ADDRESS)
+def a_load_balancer_has_just_one_nodes_ip_and_another_kubelet_picked_a_vip(cluster):
+    cluster.world["services"] = [service("a", ingress=["10.10.0.21"]), service("b", ingress=["10.10.0.99"])]
+    request = cluster.kubelet("w1", "10.10.0.21")
+    cluster.follow(request, "If the address really is the node's")
+    cluster.follow(cluster.kubelet("w2", "10.10.0.99"), "Correct the node's addresses")
+    assert cluster.approves(request, cluster.kubelet("w2", "10.10.0.22"))
+    assert not cluster.third_node_gets("10.10.0.21", "10.10.0.99")
 
 
 # A node's own addresses
@@ -356,11 +446,30 @@ def nodes_use_domains_that_their_machines_lack(cluster):
 def a_pool_has_no_machines_and_another_machine_gets_its_name_late(cluster):
     with_machines(cluster, machine("m1"))
     late, pooled = bootstrap("ip-10-10-0-21"), bootstrap("pool-1.test")
-    cluster.follow(late, "still being provisioned, wait")
+    cluster.follow(late, "when a Machine gets this name")
+    assert "wait" not in str(cluster.advice(late))
     with_machines(cluster, machine("m1", "ip-10-10-0-21"))
     assert "Anyone who has a token" in cluster.follow(pooled, "exempt its name")
     assert cluster.approves(late, pooled)
     assert not cluster.approves(bootstrap("pool-1-test"))
+
+
+@scenario(Reason.NO_MACHINE)
+def hosts_have_a_prefix_or_lack_their_machines_domain(cluster):
+    with_machines(cluster, machine("a1", node_ref="bm-a1"), machine("a2"), machine("m1", "heron.maas"))
+    cluster.follow(renewal("bm-a1"), "If your provider names every host so")
+    cluster.follow(bootstrap("heron"), "If the domain is your nodes' own")
+    assert cluster.approves(renewal("bm-a1"), bootstrap("bm-a2"), bootstrap("heron"))
+    assert not cluster.approves(bootstrap("bm-invented"))
+
+
+@scenario(Reason.NO_MACHINE)
+def hosts_name_themselves_at_random(cluster):
+    with_machines(cluster, machine("m1", node_ref="talos-k3x-9fq"), machine("m2"))
+    assert not any(fix.policy for fix in cluster.advice(renewal("talos-k3x-9fq")).fixes)
+    cluster.follow(renewal("talos-k3x-9fq"), "each host after its Machine")
+    assert cluster.approves(bootstrap("m2"))
+    assert not cluster.approves(bootstrap("talos-abc-def"))
 
 
 @scenario(Reason.SEVERAL_MACHINES)
@@ -504,7 +613,7 @@ def a_worker_is_rebuilt(cluster):
 def a_control_plane_node_rejoins_after_its_certificate_expired(cluster):
     later, request = cluster.kubelet("cp-1", VIP, ready="Unknown", labels=CONTROL_PLANE), bootstrap("cp-1")
     text = cluster.follow(request, "approve its request by hand")
-    assert "Do not delete the Node" in text
+    assert "kubeadm join --control-plane then restores its label" in text
     assert "does not rejoin by itself" in text
     assert cluster.approves(request, later)
     assert not cluster.approves(bootstrap("cp-1", **OTHER_TOKEN))
@@ -527,6 +636,25 @@ def an_administrator_files_a_serving_request(cluster):
     cluster.follow(request, "approve it by hand")
     assert cluster.approves(request)
     assert not cluster.approves(third)
+
+
+@scenario(Reason.NOT_FROM_A_NODE)
+def an_operator_files_a_request_for_its_services(cluster):
+    name = "*.minio-hl.tenant.svc.cluster.local"
+    request = serving(name, name, username="system:serviceaccount:minio:operator", groups=[])
+    assert "csr-approver approve" not in str(cluster.advice(request))
+    cluster.follow(request, "approve it with kubectl")
+    assert cluster.approves(request)
+
+
+@scenario(Reason.UNRECOGNIZED, Reason.NOT_AUTHORIZED)
+def an_iam_role_is_mapped_to_the_wrong_user_name(cluster):
+    right, user = cluster.kubelet("w1", "10.10.0.21"), {"username": "arn:aws:iam::1:role/node"}
+    for wrong in (serving("w1", "10.10.0.21", **user), renewal("w1", **user)):
+        assert "renamed" not in str(cluster.advice(wrong))
+        cluster.follow(wrong, "correct the user name")
+        assert not cluster.approves(wrong)
+    assert cluster.approves(right)
 
 
 # Any request
@@ -569,10 +697,10 @@ def a_rule_reads_a_label_that_the_node_lacks(cluster):
     assert not cluster.third_node_gets("10.10.0.21", "10.10.0.22")
 
 
-@scenario(Reason.REVIEW_UNANSWERED, Reason.NODES_UNKNOWN)
+@scenario(Reason.REVIEW_UNANSWERED, Reason.NODES_UNKNOWN, Reason.SERVICES_UNKNOWN)
 def the_api_server_fails_for_a_while(cluster):
     request = cluster.kubelet("w1", "10.10.0.21")
-    for key, failure in (("reviews", {"selfnodeserver": FAILING}), ("listed", False)):
+    for key, failure in (("reviews", {"selfnodeserver": FAILING}), ("listed", False), ("services", FAILING)):
         cluster.world[key] = failure
         cluster.follow(request, "Check that the API server answers")
         del cluster.world[key]
@@ -614,6 +742,11 @@ LIES = {
     "a name under the wildcard": ({}, ["w1", "api.wild.example"]),
     "a Service's name": ({}, ["w1", "webhook.ns.svc"]),
     "the Service's IP beside a name under a wildcard": ({}, ["w1.wild.example", "10.10.0.21", "10.96.0.1"]),
+    "a ClusterIP": ({}, ["w1", "10.10.0.21", "10.96.7.7"]),
+    "a ClusterIP beside a foreign name": ({}, ["w1", "ldap.corp.test", "10.96.7.7"]),
+    "a load balancer's IP beside loopback's name": ({}, ["localhost", "10.10.0.99"]),
+    "the VIP beside a load balancer's IP": ({}, ["w1", "10.10.0.99", VIP]),
+    "the VIP beside a foreign name": ({}, ["w1", "ldap.corp.test", VIP]),
     "the VIP beside loopback's name": ({}, ["localhost", VIP]),
     "the VIP beside a NAT address": ({}, ["w1", "10.10.0.21", "198.51.100.7", VIP]),
     "the VIP, with an inventory": ({"deny": "rejected", "serving": {"inventory": {"w1": ["w1"]}}}, ["w1", VIP]),
@@ -627,6 +760,7 @@ def test_no_advised_policy_lines_give_a_lying_worker_what_it_asks_for(policy, ad
     cluster = Cluster()
     cluster.policy = policy
     cluster.world["api"] += ("listed", "10.10.0.31", "*.wild.example")
+    cluster.world["services"] = [service("web", ingress=["10.10.0.99"])]
     cluster.kubelet("w2", "10.10.0.22", "198.51.100.7")
     lie = cluster.kubelet(addresses[0], *addresses)
     for _ in range(3):

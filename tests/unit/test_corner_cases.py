@@ -34,7 +34,7 @@ NAMES = {
 
 @pytest.mark.parametrize(("name", "expected"), **table(NAMES))
 def test_names(name, expected):
-    assert outcome(serving("n1", name), node("n1", name)) == expected
+    assert outcome(serving("n1", name), node("n1", name), policy={"serving": {"dnsNames": [".*"]}}) == expected
 
 
 def test_the_api_servers_address_is_held_while_the_node_is_unknown_though_no_other_check_reads_it():

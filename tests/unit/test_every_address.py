@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 from dev.controlplane import API_IP, API_NAME
 from dev.objects import node, serving
-from tests.support.judging import outcome, table
+from tests.support.judging import outcome, service, table
 
 NAMES, IPS = ["n1", "n1.corp.test", "n1.lan.test"], ["10.0.0.1", "10.0.0.2", "2001:db8::1"]
 GOOD = NAMES + IPS
 NAME, IP, IPV6 = "bad.other.test", "198.51.100.9", "2001:db8:bad::9"
 NEIGHBOUR = node("n2", "n2.corp.test", "10.0.0.99", "2001:db8::99")
+SERVICES = [service("web")]
 RANGES = {"ipRanges": ["10.0.0.0/24", "2001:db8::/64"]}
 DNS = dict.fromkeys(NAMES, tuple(IPS)) | {NAME: ("203.0.113.1",)}
 
@@ -23,6 +24,8 @@ BAD = {
     "not on the Node": ([NAME, IP, IPV6], {}, "AddressNotOnNode"),
     "the API server's": ([API_NAME, API_IP], {}, "APIServerAddress"),
     "a neighbour's": (["n2", "n2.corp.test", "10.0.0.99", "2001:db8::99"], {}, "AddressConflict"),
+    "tied to nothing": ([NAME], {}, "ForeignName"),
+    "a Service's": (["n1.a.pod", "10.96.7.7"], {}, "ServiceAddress"),
     "outside dnsNames": ([NAME], {"dnsNames": [r"{node}(\..+)?"]}, "DNSNameNotAllowed"),
     "outside ipRanges": ([IP, IPV6], RANGES, "IPNotAllowed"),
     "not in its inventory entry": ([NAME, IP, IPV6], {"inventory": {"n1": GOOD}}, "NotInInventory"),
@@ -37,7 +40,7 @@ BAD = {
 def test_a_bad_address_is_found_at_any_position(bad, policy, reason, order, left_out):
     def judged(asked):
         own = node("n1", *(GOOD if reason == "AddressNotOnNode" else asked))
-        return outcome(serving("n1", *asked), own, NEIGHBOUR, policy={"serving": policy}, dns=DNS)
+        return outcome(serving("n1", *asked), own, NEIGHBOUR, policy={"serving": policy}, dns=DNS, services=SERVICES)
 
     good = [address for address in order if address not in left_out]
     assert judged(good) == "approve"

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from csr_approver.core.checks.machines import only_by_address
 from csr_approver.core.decide import decide
 from csr_approver.core.facts import Facts, Review, ReviewOf
 from csr_approver.core.machine import ClusterKey, Machine, MachineIndex
@@ -92,6 +93,43 @@ def test_a_domain_goes_only_after_a_short_name(name):
     assert outcome(bootstrap(name), **world) == "hold NoMachine"
 
 
+DOMAINS, PREFIX = {"domains": ["corp.test"]}, {"nodeNames": ["bm-{machine}"]}
+# The Machine's name, the keys, the node's name, and whether they match.
+NAMES = {
+    "a listed domain is dropped": ("w1.corp.test", DOMAINS, "w1", True),
+    "no other is": ("w1.lab.test", DOMAINS, "w1", False),
+    "any domain is swapped for a listed one": ("w1.ec2.internal", DOMAINS, "w1.corp.test", True),
+    "but not the other way": ("w1.corp.test", DOMAINS, "w1.ec2.internal", False),
+    "an IP has no first label": ("10.0.0.1", DOMAINS, "10.corp.test", False),
+    "a prefix": ("w1", PREFIX, "bm-w1", True),
+    "only if it is listed": ("w1", {}, "bm-w1", False),
+    "only once": ("w1", PREFIX, "bm-bm-w1", False),
+    "the plain name still counts": ("w1", PREFIX, "w1", True),
+    "a suffix": ("w1", {"nodeNames": ["{machine}-node"]}, "w1-node", True),
+    "a prefix and a domain": ("w1", PREFIX | DOMAINS, "bm-w1.corp.test", True),
+}
+
+
+@pytest.mark.parametrize(("own", "keys", "name", "matches"), **table(NAMES))
+def test_the_names_that_a_machine_gives(own, keys, name, matches):
+    item, expected = machine("m", IP), "approve" if matches else "hold NoMachine"
+    item["status"]["addresses"].append({"type": "Hostname", "address": own})
+    assert outcome(bootstrap(name), machines=[item], policy=on(**keys)) == expected
+    assert outcome(serving(name, name, IP), node(name, name, IP), machines=[item], policy=on(**keys)) == expected
+    assert only_by_address(Machine.from_json(item), name, validate_policy(on(**keys), "").machines) is matches
+
+
+def test_a_machines_own_name_does_not_depend_on_its_addresses():
+    policy = validate_policy(on(**PREFIX), "").machines
+    assert not only_by_address(Machine.from_json(machine("w1", "w1", "bm-w1")), "bm-w1", policy)
+
+
+def test_hosts_of_one_short_name_in_several_domains_each_find_their_own_machine():
+    machines = [machine(f"m{n}", f"w1.dc{n}.test", node_ref="" if n == 5 else "other") for n in range(6)]
+    assert outcome(bootstrap("w1.dc5.test"), machines=machines, policy=on(domains=["dc5.test"])) == "approve"
+    assert outcome(bootstrap("w1.lab"), machines=machines, policy=on(domains=["lab"])) == "hold SeveralMachines"
+
+
 @pytest.mark.parametrize(("time", "result"), [("09:55:00", "approve"), ("09:54:59", "hold RequestBeforeMachine")])
 def test_a_join_may_be_five_minutes_older_than_its_machine(time, result):
     machines = [machine("w1", creationTimestamp="2026-01-01T10:00:00Z")]
@@ -123,7 +161,7 @@ def test_a_holder_that_we_did_not_see_is_not_taken_for_a_liar():
 
 
 def test_the_conflict_names_only_the_holder_that_counts():
-    assert "belongs to live Node no-machine;" in beside(5, "no-machine").message
+    assert "belongs to Node no-machine;" in beside(5, "no-machine").message
 
 
 def test_a_claim_counts_if_the_policy_or_any_machine_of_that_name_backs_it():
@@ -201,6 +239,8 @@ def test_a_cluster_sees_and_hears_of_only_its_own_machines():
         ({"namespace": "fleet"}, "machines: set both namespace and clusterName"),
         ({"namespace": "fleet", "clusterName": "fleet/blue"}, "machines.clusterName: fleet/blue is not a Kubernetes"),
         ({"domains": ["*.corp.test"]}, "is not a DNS name"),
+        ({"nodeNames": ["bm-{node}"]}, "with {machine} in it once"),
+        ({"nodeNames": ["{machine}-{machine}"]}, "with {machine} in it once"),
         ({"extraRanges": ["vpn"]}, "is not a CIDR"),
         ({"cluster": "blue"}, "did you mean clusterName"),
     ],

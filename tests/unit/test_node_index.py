@@ -5,7 +5,12 @@ from csr_approver.core.node import Node, NodeIndex
 from dev.objects import node
 
 NAMES, IPS = ["a", "b", "c"], ["10.0.0.1", "10.0.0.2"]
-STATES = st.none() | st.tuples(st.sets(st.sampled_from(NAMES + IPS)), st.sampled_from(["True", "False", "Unknown"]))
+READY = st.sampled_from(["True", "False", "Unknown"])
+STATES = st.none() | st.tuples(st.sets(st.sampled_from(NAMES + IPS)), READY, st.sampled_from([{}, {"cp": ""}]))
+
+
+def held_by(name, addresses, ready, labels):
+    return {name, *(address for address in addresses if ready != "Unknown" or (labels and address in IPS))}
 
 
 @given(st.lists(st.tuples(st.sampled_from(NAMES), STATES)))
@@ -13,11 +18,12 @@ def test_the_index_agrees_with_a_scan_and_names_what_changed(changes):
     index, states = NodeIndex(), {}
 
     def scan():
-        live = {name: state[0] | {name} for name, state in states.items() if state and state[1] != "Unknown"}
-        return {address: {name for name in live if address in live[name]} for address in NAMES + IPS}
+        held = {name: held_by(name, *state) for name, state in states.items() if state}
+        return {address: sorted(name for name in held if address in held[name]) for address in NAMES + IPS}
 
     for name, state in changes:
         before, states[name] = scan(), state
-        moved = index.put(name, state and Node.from_json(node(name, *state[0], ready=state[1])))
-        assert {address: set(index.holders(address).names) for address in NAMES + IPS} == scan()
-        assert moved == {address for address, holders in scan().items() if holders != before[address]}
+        moved = index.put(name, state and Node.from_json(node(name, *state[0], ready=state[1], labels=state[2])))
+        assert {address: sorted(index.holders(address, 9, "cp").names) for address in NAMES + IPS} == scan()
+        changed = {address for address, holders in scan().items() if holders != before[address]}
+        assert changed <= moved <= changed | set(IPS)

@@ -1,6 +1,7 @@
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa, rsa
 
+from csr_approver.core.request import Request
 from dev.objects import bootstrap, node, renewal, serving, x509_request
 from tests.support.judging import CASES, FAILING, evaluated, judge, kubelet_case, outcome, table
 
@@ -12,7 +13,8 @@ UNRECOGNIZED = "hold UnrecognizedRequest"
 @pytest.mark.parametrize("case", sorted(path.stem.removesuffix(".csr") for path in CASES.glob("kubelet/*.csr.json")))
 def test_what_real_kubelets_filed_is_approved(case):
     nodes = [kubelet_case(f"{case}.node")] if "serving" in case else []
-    decision = judge(kubelet_case(f"{case}.csr"), *nodes)
+    # What stood in for a cloud controller gave some of these nodes the name pub.example.com.
+    decision = judge(kubelet_case(f"{case}.csr"), *nodes, policy={"serving": {"sharedAddresses": ["pub.example.com"]}})
     kind = {"bootstrap": "node-client", "renewal": "self-renewal", "serving": "node-serving"}[case[:-2].split(".")[-1]]
     assert (decision.verdict, decision.recognizer) == ("approve", kind)
     assert kind in decision.message
@@ -53,7 +55,8 @@ SHAPES = {
         renewal("n1", signerName="kubernetes.io/kube-apiserver-client"),
         "ignore OtherSigner",
     ),
-    "a user's serving request is ignored": (serving("n1", "n1", username="alice"), "ignore NotFromANode"),
+    "a user's serving request is ignored": (serving("n1", "n1", username="alice", groups=[]), "ignore NotFromANode"),
+    "a kubelet's under a wrong user name is not": (serving("n1", "n1", username="alice"), UNRECOGNIZED),
     "so is one from outside system:nodes": (serving("n1", "n1", groups=["other"]), "ignore NotFromANode"),
     "even an unreadable one": (serving("n1", username="alice", request="AAAA"), "ignore NotFromANode"),
 }
@@ -75,6 +78,9 @@ KEYS = {
     "P-384": (lambda: ec.generate_private_key(ec.SECP384R1()), "approve"),
     "P-521": (lambda: ec.generate_private_key(ec.SECP521R1()), "approve"),
     "Ed25519": (ed25519.Ed25519PrivateKey.generate, "approve"),
+    "ML-DSA-44": (mldsa.MLDSA44PrivateKey.generate, "approve"),
+    "ML-DSA-65": (mldsa.MLDSA65PrivateKey.generate, "approve"),
+    "ML-DSA-87": (mldsa.MLDSA87PrivateKey.generate, "approve"),
     "RSA 2040": (lambda: rsa.generate_private_key(65537, 2040), "hold WeakKey"),
     "P-224": (lambda: ec.generate_private_key(ec.SECP224R1()), "hold WeakKey"),
     "secp256k1, which Go lacks": (lambda: ec.generate_private_key(ec.SECP256K1()), "hold WeakKey"),
@@ -127,3 +133,44 @@ def test_what_only_a_disabled_recognizer_matches_is_ignored():
     assert outcome(bootstrap("n2"), policy={"recognizers": ["self-renewal"]}) == "ignore RecognizerDisabled"
     assert outcome(renewal("n1"), policy={"recognizers": ["node-serving"]}) == "ignore RecognizerDisabled"
     assert outcome(renewal("n1"), N1, policy={"recognizers": ["node-client"]}) == "approve"
+
+
+BLOCKED = {
+    "its join": bootstrap("n1"),
+    "its renewal": renewal("n1"),
+    "its serving request": serving("n1", "n1"),
+    "a stale one, which is not denied either": serving("n1", "10.9.9.9"),
+    "its request for another name": renewal("n2", username="system:node:n1"),
+}
+
+
+@pytest.mark.parametrize("csr", **table(BLOCKED))
+def test_no_request_from_or_for_a_blocked_node_is_approved_and_none_costs_a_review(csr):
+    policy = {"blockedNodes": ["n1"], "deny": "rejected", "bootstrap": {"protectNodes": "none"}}
+    evaluation = evaluated(csr, N1, policy=policy | {"serving": {"inventory": {"n1": ["n1"]}}}, age=99)
+    assert (evaluation.decision.verdict, evaluation.decision.reason, evaluation.facts) == ("hold", "NodeBlocked", {})
+    assert outcome(renewal("n10"), policy=policy) == "approve"
+
+
+@pytest.mark.parametrize("user", ["system:node:", "system:node:{{EC2PrivateDNSName}}", "arn:aws:iam::1:role/node"])
+def test_a_wrong_user_name_is_named_as_the_cause(user):
+    for csr in (serving("n1", "n1", username=user), renewal("n1", username=user)):
+        decision = judge(csr, N1, reviews={"nodeclient": False})
+        assert decision.verdict == "hold"
+        assert "must authenticate as system:node:n1" in decision.message
+
+
+def test_a_wildcard_is_no_nodes_name():
+    assert Request.from_json(serving("*.minio-hl.tenant.svc.cluster.local", "a")).node_name == ""
+
+
+@pytest.mark.parametrize("time", ["0000-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "1999-01-01T00:00:00Z", None])
+def test_a_decision_is_never_from_before_its_request(time):
+    status = {"conditions": [{"type": "Approved", "lastUpdateTime": time}]}
+    request = Request.from_json(renewal("n1") | {"status": status})
+    assert request.decided_at == request.created
+
+
+@pytest.mark.parametrize("metadata", [{"name": "a"}, {"name": "a", "creationTimestamp": None}])
+def test_a_manifest_that_nobody_has_filed_can_be_judged(metadata):
+    assert outcome(renewal("n1") | {"metadata": metadata}) == "approve"

@@ -20,7 +20,6 @@ HONEST = {
         ["ip-10-0-0-1.ec2.internal", "ec2-198-51-100-7.example.com", "10.0.0.1", "10.0.0.2", "198.51.100.7"],
         None,
     ),
-    "a name unrelated to the node's own": ("n1", ["rack4-slot2.example.com"], None),
     "a node named by its IP": ("10.0.0.1", ["10.0.0.1"], None),
     "dual stack": ("n1", ["n1", "10.0.0.1", "2001:db8::1"], None),
     "capitals": ("n1", ["N1.Example.COM"], None),
@@ -32,7 +31,7 @@ HONEST = {
     "IPv4-mapped on the Node": ("n1", ["10.0.0.1"], ["::ffff:a00:1"]),
     "a subset of the Node's addresses": ("n1", ["n1"], ["n1", "10.0.0.1"]),
     "a Node that also lists an address that cannot be parsed": ("n1", ["n1"], ["n1", "10.0.0.999", "no ip:", ""]),
-    "a name that only resembles a Service's": ("n1", ["n1.svc.example.com", "kubernetes-1", "mysvc"], None),
+    "a name that only resembles a Service's": ("n1", ["n1.svc.example.com", "n1.mysvc", "n1.a.pods"], None),
 }
 
 
@@ -66,7 +65,7 @@ def test_the_policy_adds_reserved_addresses():
     policy = {"clusterDomain": "K8s.Corp.", "reservedAddresses": ["Vault.Corp.", "10.96.0.0/12"]}
     for address in ("a.b.svc.k8s.corp", "vault.corp", "10.96.0.10", "::ffff:10.96.0.10"):
         assert claiming(address, policy=policy) == "hold ReservedAddress"
-    assert claiming("a.vault.corp", "10.112.0.1", policy=policy) == "approve"
+    assert claiming("n1.vault.corp", "10.112.0.1", policy=policy) == "approve"
 
 
 @pytest.mark.parametrize("address", [API_NAME, API_NAME.upper() + ".", API_IP, f"::ffff:{API_IP}"])
@@ -77,14 +76,15 @@ def test_the_api_servers_addresses_need_the_label_or_sharing(address):
 
 
 def test_a_wildcard_in_the_api_servers_certificate_covers_one_label():
-    assert claiming("api.lb.test", api=("*.lb.test",)) == "hold APIServerAddress"
-    assert claiming("a.b.lb.test", "lb.test", api=("*.lb.test",)) == "approve"
+    api = ("kubernetes.default.svc", "*.lb.test")
+    assert claiming("lb.lb.test", name="lb", api=api) == "hold APIServerAddress"
+    assert claiming("lb.b.lb.test", "lb.test", name="lb", api=api) == "approve"
 
 
 def test_the_policys_list_replaces_the_certificate():
     policy = {"apiServerAddresses": ["API.lb.test.", "*.CP.test", "10.1.0.0/30", "2001:DB8:0::1"]}
     for api in ((API_NAME,), FAILING):
-        assert claiming(API_NAME, "a.b.cp.test", "10.1.0.4", policy=policy, api=api) == "approve"
+        assert claiming(API_NAME, "api.b.cp.test", "10.1.0.4", name="api", policy=policy, api=api) == "approve"
         for address in ("api.lb.test", "a.cp.test", "10.1.0.3", "2001:db8::1"):
             assert claiming(address, policy=policy, api=api) == "hold APIServerAddress"
 
@@ -95,9 +95,27 @@ def test_the_host_that_we_connect_to_is_always_protected(api, policy):
     assert claiming("lb.test", host="lb.test", api=api, policy=policy) == "hold APIServerAddress"
 
 
+PROXY = ("rancher.example.com",)
+
+
+@pytest.mark.parametrize("policy", [{}, {"apiServerAddresses": ["10.96.0.1"]}], ids=["by default", "with a list"])
+def test_behind_a_proxy_the_published_addresses_are_protected(policy):
+    world = {"api": PROXY, "endpoints": ("10.1.0.1", "lb.test"), "policy": policy}
+    assert claiming("10.1.0.1", **world) == claiming("lb.test", name="lb", **world) == "hold APIServerAddress"
+    assert claiming("10.1.0.1", "lb.test", labels=CONTROL_PLANE, **world) == claiming("10.1.0.2", **world) == "approve"
+
+
+@pytest.mark.parametrize("world", [{"api": PROXY}, {"api": ()}, {"endpoints": FAILING}])
+def test_if_nothing_tells_the_api_servers_addresses_no_node_gets_any(world):
+    assert claiming("10.0.0.1", deny="rejected", **world) == "hold APIServerUnknown"
+
+
 def test_a_control_plane_node_does_not_get_another_nodes_name_from_the_api_servers_certificate():
     nodes = node("cp-1", "cp-1", "w1", labels=CONTROL_PLANE), node("w1", "w1")
-    assert outcome(serving("cp-1", "cp-1", "w1"), *nodes, api=("cp-1", "w1")) == "hold AddressConflict"
+    assert (
+        outcome(serving("cp-1", "cp-1", "w1"), *nodes, api=("kubernetes.default.svc", "cp-1", "w1"))
+        == "hold AddressConflict"
+    )
 
 
 def test_control_plane_nodes_share_only_the_api_servers_addresses():
@@ -111,7 +129,7 @@ def test_control_plane_nodes_share_only_the_api_servers_addresses():
 def test_a_conflict_counts_every_other_holder(name, others):
     nodes = [node(f"n{number}", "10.0.2.15") for number in range(6)]
     decision = judge(serving(name, "10.0.2.15"), *nodes, policy={"serving": {"matchNodeAddresses": False}})
-    assert f"10.0.2.15 also belongs to {others} live Nodes (such as n" in decision.message
+    assert f"10.0.2.15 also belongs to {others} Nodes (such as n" in decision.message
 
 
 @pytest.mark.parametrize("label", ["", "node-restriction.kubernetes.io/master"])
@@ -132,7 +150,13 @@ CONFLICTS = {
         "hold AddressConflict",
     ),
     "a dead node's IP is free": ("10.0.0.2", node("n2", "10.0.0.2", ready="Unknown"), "approve"),
-    "so is that of one that never reported": ("10.0.0.2", node("n2", "10.0.0.2", ready=None), "approve"),
+    "its name is not": ("n2", node("n2", ready="Unknown"), "hold AddressConflict"),
+    "nor is a dead control-plane node's IP": (
+        "10.0.0.2",
+        node("n2", "10.0.0.2", ready="Unknown", labels=CONTROL_PLANE),
+        "hold AddressConflict",
+    ),
+    "the IP of one that never reported is free": ("10.0.0.2", node("n2", "10.0.0.2", ready=None), "approve"),
 }
 
 
@@ -142,9 +166,18 @@ def test_conflicts(address, other, expected):
     assert claiming(address, others=[other], policy={"sharedAddresses": [address]}) == "approve"
 
 
+@pytest.mark.parametrize("count", [1, 4, 9])
+def test_a_blocked_nodes_addresses_count_for_nothing(count):
+    liars = [node(f"liar-{number}", "n1", "10.0.0.1") for number in range(count)]
+    world = serving("n1", "n1", "10.0.0.1"), *liars, node("n1", "n1", "10.0.0.1")
+    names = [liar["metadata"]["name"] for liar in liars]
+    assert outcome(*world, policy={"blockedNodes": names}) == "approve"
+    assert f"belongs to Node {names[-1]};" in judge(*world, policy={"blockedNodes": names[:-1]}).message
+
+
 def test_a_conflict_names_the_other_node_and_the_way_out():
     message = judge(serving("n1", "10.0.0.2"), node("n1", "10.0.0.2"), node("n2", "10.0.0.2")).message
-    assert message.startswith("10.0.0.2 also belongs to live Node n2; ")
+    assert message.startswith("10.0.0.2 also belongs to Node n2; ")
     assert "--node-ip" in message
     with_its_own = node("n1", "10.0.0.1", "10.0.0.2")
     assert "--node-ip" not in judge(serving("n1", "10.0.0.2"), with_its_own, node("n2", "10.0.0.2")).message
@@ -272,7 +305,8 @@ DNS = {
 
 @pytest.mark.parametrize(("addresses", "dns", "ranges", "expected"), **table(DNS))
 def test_dns_is_proof_but_never_a_ground_for_denial(addresses, dns, ranges, expected):
-    assert claiming(*addresses, dns=dns, policy={"resolveDNS": True, "ipRanges": ranges}, deny="rejected") == expected
+    policy = {"resolveDNS": True, "ipRanges": ranges, "dnsNames": ["a", "b"]}
+    assert claiming(*addresses, dns=dns, policy=policy, deny="rejected") == expected
 
 
 def test_turning_checks_off_changes_no_other_finding():
@@ -287,7 +321,8 @@ def test_turning_checks_off_changes_no_other_finding():
 
     def findings(off):
         policy = {key: idle if check in off else on for check, (key, on, idle) in switches.items()}
-        return judge(csr, node("n1"), node("n2", "10.0.0.2"), policy={"serving": policy}).findings
+        found = judge(csr, node("n1"), node("n2", "10.0.0.2"), policy={"serving": policy}).findings
+        return tuple(finding for finding in found if finding.check != "OwnNames")  # which stands in for dnsNames
 
     everything = findings(())
     assert sum(finding.outcome == "fail" for finding in everything) == 9

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from csr_approver.commands.advice import access, addresses, machines
+from csr_approver.commands.advice import access, addresses, api_server, machines
 from csr_approver.commands.advice.fix import Advice, Fix, combine
 from csr_approver.core.checks.case import Case
+from csr_approver.core.checks.common import STRONG_KEYS
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Facts
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
 
-__all__ = ["Advice", "Fix", "advise", "combine"]
+__all__ = ["Advice", "Fix", "advise", "case_of", "combine"]
 
 
 def _expiration_too_long(case: Case) -> Iterator[Fix]:
@@ -22,9 +23,14 @@ def _expiration_too_long(case: Case) -> Iterator[Fix]:
     )
 
 
-_NOT_A_KUBELET = "No kubelet writes such a request. Find out what filed it, and let the kubelet file its own."
+# These requests reach no check, and may have no x509 request to make a Case of.
+_BEFORE_THE_CHECKS = {
+    Reason.NOT_FROM_A_NODE: access.not_from_a_node,
+    Reason.UNREADABLE: access.not_a_kubelets,
+    Reason.UNRECOGNIZED: access.not_a_kubelets,
+}
 
-# Each reason has fixed text, or a function that fits the advice to the request.
+# Each other reason has fixed text, or a function that fits the advice to the request.
 _ADVICE: dict[Reason, str | Callable[[Case], Iterable[Fix]]] = {
     Reason.AUTO_APPROVED: "Nothing. If it stays pending, run `csr-approver status` to check the set-up.",
     Reason.PASSED: "Nothing.",
@@ -32,12 +38,13 @@ _ADVICE: dict[Reason, str | Callable[[Case], Iterable[Fix]]] = {
     Reason.OTHER_SIGNER: "Only the two kubelet signers are judged here. Ask whoever approves for this one.",
     Reason.ALREADY_DECIDED: "Run `csr-approver explain` on it, which judges it as if it were pending.",
     Reason.RECOGNIZER_DISABLED: "Leave it to another approver, or add its recognizer to `recognizers` in the policy.",
-    Reason.NOT_FROM_A_NODE: "Only a node's own serving request is judged here.",
-    Reason.UNREADABLE: _NOT_A_KUBELET,
-    Reason.UNRECOGNIZED: _NOT_A_KUBELET,
+    Reason.NODE_BLOCKED: (
+        "Nothing, while the node is to stay locked out: docs/guides/compromised-node.md has the remaining steps. Give "
+        "the rebuilt machine a new name, since a certificate that was issued for this one stays valid until it expires."
+    ),
     Reason.NOT_AUTHORIZED: access.not_authorized,
     Reason.REVIEW_UNANSWERED: "Check that the API server answers, and that we may create subjectaccessreviews.",
-    Reason.WEAK_KEY: "File the request again with RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519.",
+    Reason.WEAK_KEY: f"File the request again with {STRONG_KEYS}.",
     Reason.EXPIRATION_TOO_LONG: _expiration_too_long,
     Reason.NODES_UNKNOWN: "Check that the API server answers, and that we may get, list and watch nodes.",
     Reason.NODE_NAME_NOT_ALLOWED: access.name_not_allowed,
@@ -49,10 +56,14 @@ _ADVICE: dict[Reason, str | Callable[[Case], Iterable[Fix]]] = {
     Reason.RESERVED_ADDRESS: addresses.reserved_address,
     Reason.NODE_NOT_FOUND: "It is judged again when the Node registers. If it never does, read the kubelet's log.",
     Reason.ADDRESS_NOT_ON_NODE: addresses.address_not_on_node,
-    Reason.API_SERVER_ADDRESS: addresses.api_server_address,
+    Reason.FOREIGN_NAME: addresses.foreign_name,
+    Reason.SERVICE_ADDRESS: addresses.service_address,
+    Reason.SERVICES_UNKNOWN: "Check that the API server answers, and that we may list services and servicecidrs.",
+    Reason.API_SERVER_ADDRESS: api_server.api_server_address,
     Reason.API_SERVER_UNKNOWN: (
-        "Files do not have the API server's certificate, so ask the cluster. If it cannot be read there either, list "
-        "the API server's names and IPs in serving.apiServerAddresses."
+        "Ask the cluster, since files cannot tell. Check that we may get the EndpointSlice default/kubernetes and the "
+        "ConfigMap kube-public/cluster-info. If neither these nor its certificate tell, as behind a proxy, list the "
+        "API server's names and IPs in serving.apiServerAddresses."
     ),
     Reason.ADDRESS_CONFLICT: addresses.address_conflict,
     Reason.MACHINES_UNKNOWN: machines.MACHINES_UNKNOWN,
@@ -97,13 +108,18 @@ def advise(evaluation: Evaluation, current: Request | None = None) -> Advice:
 
 def _fixes(evaluation: Evaluation) -> Iterator[Fix]:
     request, decision = evaluation.request, evaluation.decision
-    entry = _ADVICE[decision.reason]
-    if isinstance(entry, str):
+    if decision.reason in _BEFORE_THE_CHECKS:
+        yield from _BEFORE_THE_CHECKS[decision.reason](request, evaluation.policy)
+    elif isinstance(entry := _ADVICE[decision.reason], str):
         yield Fix(entry)
-    elif isinstance(request.x509, Pkcs10):
-        facts = Facts(lambda question: evaluation.facts.get(question, question.if_not_recorded))
-        case = Case(request, request.x509, request.node_name, decision.recognizer, evaluation.policy, facts, age=0)
+    elif case := case_of(evaluation):
         yield from entry(case)
-    if decision.reason is Reason.NOT_FROM_A_NODE:
-        yield access.approve_if_known(request)
-        yield access.deny_if_unexpected(request)
+
+
+def case_of(evaluation: Evaluation) -> Case | None:
+    """To put a check's questions to the facts that an evaluation rested on. None if the request is unreadable."""
+    request = evaluation.request
+    if not isinstance(request.x509, Pkcs10):
+        return None
+    facts = Facts(lambda question: evaluation.facts.get(question, question.if_not_recorded))
+    return Case(request, request.x509, request.node_name, evaluation.decision.recognizer, evaluation.policy, facts, 0)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from csr_approver.commands.advice.fix import Fix, by_hand
+from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand, pasteable_name
 from csr_approver.core.checks.case import Case
-from csr_approver.core.checks.identity import is_control_plane
-from csr_approver.core.decide import asks_for_another_name
+from csr_approver.core.node import Node
 from csr_approver.core.patterns import literal
+from csr_approver.core.policy import Policy
+from csr_approver.core.recognizers import why_not_by_hand
 from csr_approver.core.request import NODES_GROUP, Request
 from csr_approver.facts.reviews import grant_commands
 
@@ -27,7 +28,48 @@ def deny_if_unexpected(request: Request) -> Fix:
             "revoke the token. Do both, because a CSR can still be approved after its token is gone:",
             commands=(deny, f"kubectl -n kube-system delete secret bootstrap-token-{token[1]}"),
         )
+    if request.requester.is_node:
+        return Fix(f"If nobody expects this request of the node, {COMPROMISED}. Deny the request:", commands=(deny,))
     return Fix("If nobody expects this request, deny it, and find out who has the credential:", commands=(deny,))
+
+
+def not_from_a_node(request: Request, policy: Policy) -> Iterator[Fix]:
+    if any(map(request.concerns, policy.blocked_nodes)):
+        yield Fix("It is for a node in blockedNodes, so do not approve it.")
+    elif why_not_by_hand(request, policy.blocked_nodes):
+        yield Fix(
+            "It is not for a kubelet, so csr-approver cannot approve it, even by hand. Some operators, such as "
+            "MinIO's, file such a request and approve it themselves. If you know who filed it, and trust them with "
+            "every name in it, approve it with kubectl:",
+            commands=(f"kubectl certificate approve {pasteable_name(request)}",),
+        )
+    else:
+        yield Fix("Only a node's own serving request is judged here.")
+        yield approve_if_known(request)
+    yield deny_if_unexpected(request)
+
+
+def not_a_kubelets(request: Request, _: Policy) -> Iterator[Fix]:
+    if request.has_wrong_user_name:
+        yield from _wrong_user_name(request)
+    else:
+        yield Fix("No kubelet writes such a request. Find out what filed it, and let the kubelet file its own.")
+
+
+def _wrong_user_name(request: Request) -> Iterator[Fix]:
+    if request.requesting_node:
+        yield Fix(
+            "The node was renamed, if its kubelet still has the certificate for an old name. Give it the old name back "
+            "with the kubelet's --hostname-override, or bootstrap it again with a token (kubeadm reset, then kubeadm "
+            "join). Grant no role for this, since any node could then get any name. Deny this request:",
+            commands=(by_hand("deny", request),),
+        )
+    yield Fix(
+        "If the kubelet logs in with a cloud identity, correct the user name that this is mapped to: it must be "
+        "system:node: and the Node's name. With AWS IAM, that is `username: system:node:{{EC2PrivateDNSName}}` in "
+        "kube-system/aws-auth, or an access entry of type EC2_LINUX. Then restart the kubelet, which asks again."
+    )
+    yield deny_if_unexpected(request)
 
 
 def not_authorized(case: Case) -> Iterator[Fix]:
@@ -43,13 +85,8 @@ def not_authorized(case: Case) -> Iterator[Fix]:
             "This is a renewal, but the recognizer for renewals is off. Turn it on in the policy:",
             {"recognizers": ["self-renewal", *case.policy.recognizers]},
         )
-    elif asks_for_another_name(request):
-        yield Fix(
-            "The node was renamed, and its kubelet still has the certificate for its old name. Give it the old name "
-            "back with the kubelet's --hostname-override, or bootstrap it again with a token (kubeadm reset, then "
-            "kubeadm join). Grant no role for this, since any node could then get any name. Deny this request:",
-            commands=(by_hand("deny", request),),
-        )
+    elif request.has_wrong_user_name:
+        yield from _wrong_user_name(request)
     else:
         yield approve_if_known(request)
         groups = [group for group in requester.groups if _TOKEN_GROUP.fullmatch(group)]
@@ -72,12 +109,16 @@ def name_not_allowed(case: Case) -> Iterator[Fix]:
 
 
 def name_is_protected(case: Case) -> Iterator[Fix]:
-    if is_control_plane(case):
-        keep = "Do not delete the Node: it would come back without its label, and its serving request would be held."
-    else:
-        keep = "Deleting the Node also works, but gives its name to anyone who has a token."
+    if isinstance(case.node, Node) and case.node.live:
+        yield Fix(
+            "The Node still reports. kubeadm join stops before it files a request under a Ready Node's name, so to "
+            "rebuild with kubeadm, shut the old machine down, wait until its status is Unknown, and then join."
+        )
+    delete = "Deleting the Node also works, but gives its name to anyone who has a token."
+    if case.is_control_plane:
+        delete += " kubeadm join --control-plane then restores its label; with other tools, you may have to."
     yield Fix(
-        f"If you are rebuilding or rejoining this machine, approve its request by hand. {keep} On kubeadm, a kubelet "
+        f"If you are rebuilding or rejoining this machine, approve its request by hand. {delete} On kubeadm, a kubelet "
         "whose certificate has expired does not rejoin by itself; it needs a new token.",
         commands=(by_hand("approve", case.request),),
     )

@@ -13,6 +13,7 @@ from csr_approver.yaml_text import Dumper
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,252}")
 _MOST_COMMANDS = 8
+COMPROMISED = "treat it as compromised, and follow docs/guides/compromised-node.md"
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,13 @@ def _combined(key: str, values: list[Any]) -> Any:
     return [item for item in union if item in kept]
 
 
-def by_hand(verb: str, request: Request) -> str:
+def pasteable_name(request: Request) -> str:
     """The requester chose the CSR's name, so one that a shell or a flag parser would interpret is not pasted in."""
-    name = request.name if _PLAIN_NAME.fullmatch(request.name) else "<NAME>"
-    return f"csr-approver {verb} {name} --reason TEXT"
+    return request.name if _PLAIN_NAME.fullmatch(request.name) else "<NAME>"
+
+
+def by_hand(verb: str, request: Request) -> str:
+    return f"csr-approver {verb} {pasteable_name(request)} --reason TEXT"
 
 
 class _PolicyDumper(Dumper):

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from csr_approver.commands.advice.access import approve_if_known, deny_if_unexpected
 from csr_approver.commands.advice.addresses import deny_if_compromised
-from csr_approver.commands.advice.fix import Fix, by_hand
+from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand
 from csr_approver.core.addresses import parse_ip
-from csr_approver.core.checks import identity, machines
+from csr_approver.core.checks import machines, neighbours
 from csr_approver.core.checks.case import Case
 from csr_approver.core.facts import Unknown
 from csr_approver.core.machine import Machine
 from csr_approver.core.patterns import literal
+from csr_approver.core.policy import MACHINE_PLACEHOLDER
 
 MACHINES_UNKNOWN = (
     "Check that the management cluster answers, and that we may list and watch its Machines. If Cluster API runs in "
@@ -25,7 +26,7 @@ def _known(found: list[Machine] | Unknown) -> list[Machine]:
 def _add_domains(case: Case, domains: list[str]) -> Fix:
     return Fix(
         "If the domain is your nodes' own, list it in the policy. Each node can then have its Machine's short names "
-        "under it:",
+        "with or without it:",
         {"machines": {"domains": list(dict.fromkeys([*case.policy.machines.domains, *domains]))}},
     )
 
@@ -33,12 +34,26 @@ def _add_domains(case: Case, domains: list[str]) -> Fix:
 def no_machine(case: Case) -> Iterator[Fix]:
     name = case.node_name
     near = [machine for machine in _known(machines.candidates(case, name)) if machine.node_ref in ("", name)]
+    its_own = next((machine for machine in near if machine.node_ref == name), None)
     if domain := next(filter(None, (machine.domain_of(name) for machine in near)), ""):
         yield _add_domains(case, [domain])
+    elif its_own and (template := _template(its_own, name)):
+        yield Fix(
+            "If your provider names every host so, as Hetzner's does for bare metal, give the form in the policy:",
+            {"machines": {"nodeNames": [*case.policy.machines.node_names, template]}},
+        )
+    elif its_own:
+        yield Fix(
+            "A Machine's nodeRef is this Node, but the Machine lacks its name, and a node can steer a nodeRef. Name "
+            "each host after its Machine in the bootstrap configuration, and let Cluster API replace the Machines. "
+            "Do not exempt such names: anyone who has a token could invent one."
+        )
     else:
         yield Fix(
-            "If its Machine is still being provisioned, wait: some providers add the name later. If no node of this "
-            "cluster finds its Machine, correct machines.namespace and machines.clusterName."
+            "It is judged again when a Machine gets this name. A provider that lists a host's name only after it has "
+            "joined, as Metal3 does, and Azure for Windows, never gets that far: name each host after its Machine, or "
+            "give the form in machines.nodeNames. If no node of this cluster finds its Machine, correct "
+            "machines.namespace and machines.clusterName."
         )
         yield Fix(
             "If the node has no Machine by design, as in a pool, exempt its name in the policy. Anyone who has a token "
@@ -46,6 +61,12 @@ def no_machine(case: Case) -> Iterator[Fix]:
             {"machines": {"exempt": [*case.policy.machines.exempt, literal(name)]}},
         )
     yield deny_if_unexpected(case.request)
+
+
+def _template(machine: Machine, name: str) -> str:
+    """The entry of machines.nodeNames that makes this name from one of the Machine's; empty if there is none."""
+    own = max((own for own in machine.names if f"-{own}-" in f"-{name}-"), key=len, default="")
+    return own and name.replace(own, MACHINE_PLACEHOLDER, 1)
 
 
 def several_machines(case: Case) -> Iterator[Fix]:
@@ -64,8 +85,8 @@ def machine_taken(case: Case) -> Iterator[Fix]:
         )
     else:
         yield Fix(
-            "If this is the Machine's real node, the Node in its nodeRef took its providerID. Treat that Node as "
-            "compromised, and let Cluster API replace the Machine, since a nodeRef is set only once."
+            "If this is the Machine's real node, the Node in its nodeRef took its providerID: "
+            f"{COMPROMISED}. Then let Cluster API replace the Machine, since a nodeRef is set only once."
         )
     yield deny_if_unexpected(case.request)
 
@@ -89,7 +110,7 @@ def request_before_machine(case: Case) -> Iterator[Fix]:
 
 def address_not_on_machine(case: Case) -> Iterator[Fix]:
     (machine,) = _known(machines.machines_of(case, case.node_name))
-    missing, contested = machines.lacking(case, machine), identity.conflicts(case)
+    missing, contested = machines.lacking(case, machine), neighbours.conflicts(case)
     if domains := list(filter(None, map(machine.domain_of, missing))):
         yield _add_domains(case, domains)
     ips = [address for address in missing if parse_ip(address)]

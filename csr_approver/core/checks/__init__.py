@@ -5,7 +5,16 @@ Each is a function from a Case to findings. None reads another's result, so turn
 
 from collections.abc import Callable, Iterable
 
-from csr_approver.core.checks import bootstrap, common, identity, machines, proof
+from csr_approver.core.checks import (
+    api_server,
+    bootstrap,
+    common,
+    identity,
+    machines,
+    names,
+    neighbours,
+    proof,
+)
 from csr_approver.core.checks.case import Case
 from csr_approver.core.decision import Finding
 
@@ -21,13 +30,14 @@ CHECKS: dict[str, tuple[Check, ...]] = {
         identity.well_formed_names,
         identity.reserved_addresses,
         identity.node_addresses,
-        identity.api_server,
+        api_server.api_server,
         machines.machine_rule,
-        identity.other_nodes,
+        neighbours.other_nodes,
         proof.dns_names,
         proof.ip_ranges,
         proof.inventory,
         proof.resolve_dns,
+        names.own_names,
         common.rules,
     ),
 }

@@ -34,7 +34,7 @@ def protect_nodes(case: Case) -> Iterator[Finding]:
     check, mode, name = "ProtectNodes", case.policy.bootstrap.protect_nodes, case.node_name
     if mode == "none" or is_renewal(case):
         return
-    node, label = case.facts.node(name), case.policy.control_plane_label
+    node, label = case.node, case.policy.control_plane_label
     if isinstance(node, Unknown):
         yield node_unknown(check, case, node)
     elif node is None:

@@ -6,22 +6,22 @@ from typing import Any
 from csr_approver.core.addresses import is_dns_name
 from csr_approver.core.checks.case import Case, failed, node_unknown, passed, unknown
 from csr_approver.core.decision import Finding, Outcome
-from csr_approver.core.facts import Unknown
+from csr_approver.core.facts import IpsOf, Unknown
 from csr_approver.core.policy import Rule
 from csr_approver.core.reasons import Reason
 from csr_approver.core.rules import EvaluationError, node_input, request_input
 from csr_approver.text import printable, shown
 
-_STRONG_KEYS = "RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519"
+STRONG_KEYS = "RSA of 2048 bits or more, P-256, P-384, P-521, Ed25519 or ML-DSA"
 
 
 def key_strength(case: Case) -> Iterator[Finding]:
     x509 = case.x509
     strong_rsa = x509.key_type == "RSA" and x509.key_bits >= 2048
-    if strong_rsa or x509.curve in ("P-256", "P-384", "P-521") or x509.key_type == "Ed25519":
-        yield passed("Key", f"the key is {x509.key}; {_STRONG_KEYS} is required")
+    if strong_rsa or x509.curve in ("P-256", "P-384", "P-521") or x509.key_type in ("Ed25519", "ML-DSA"):
+        yield passed("Key", f"the key is {x509.key}; {STRONG_KEYS} is required")
     else:
-        yield case.rejected("Key", Reason.WEAK_KEY, f"the key is {x509.key}, not {_STRONG_KEYS}")
+        yield case.rejected("Key", Reason.WEAK_KEY, f"the key is {x509.key}, not {STRONG_KEYS}")
 
 
 def expiration(case: Case) -> Iterator[Finding]:
@@ -40,7 +40,7 @@ def rules(case: Case) -> Iterator[Finding]:
     resolved = _resolved(case) if any(rule.program.reads_dns for rule in applicable) else []
     known = [] if isinstance(resolved, Unknown) else resolved
     case.rule_input = {"request": request_input(case.request, case.x509, case.recognizer, case.age, known)}
-    node = case.facts.node(case.node_name)
+    node = case.node
     if not isinstance(node, Unknown):
         case.rule_input["node"] = node_input(node)
     for rule in applicable:
@@ -58,7 +58,7 @@ def rules(case: Case) -> Iterator[Finding]:
 def _resolved(case: Case) -> list[str] | Unknown:
     ips: set[str] = set()
     for name in filter(is_dns_name, case.x509.dns_names):
-        answer = case.facts.resolve(name)
+        answer = case.facts.ask(IpsOf(name))
         if isinstance(answer, Unknown):
             return answer
         ips.update(answer)

@@ -5,12 +5,13 @@ The node's name is the one thing that the API server authenticates, so it alone 
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from csr_approver.core.checks.bootstrap import is_renewal
 from csr_approver.core.checks.case import Case, failed, passed, unknown
 from csr_approver.core.decision import Finding
 from csr_approver.core.facts import LastListedMachinesNamed, MachinesNamed, Unknown
-from csr_approver.core.machine import Machine
+from csr_approver.core.machine import Machine, linking_domain
 from csr_approver.core.patterns import matches_any
 from csr_approver.core.policy import Machines
 from csr_approver.core.reasons import Reason
@@ -25,14 +26,25 @@ def _renews_client_certificate(case: Case) -> bool:
     return case.recognizer != "node-serving" and is_renewal(case)
 
 
+def keys_for(node: str, policy: Machines) -> list[str]:
+    """Where to look for a node's Machine. Its first label counts even with no `domains`, so a replay can try some."""
+    names = [node, node.partition(".")[0]]
+    bare = [
+        name.removeprefix(before).removesuffix(after)
+        for before, after in policy.affixes
+        for name in names
+        if name.startswith(before) and name.endswith(after)
+    ]
+    return list(dict.fromkeys(names + bare))
+
+
 def questions_about(case: Case, node: str) -> tuple[MachinesNamed, ...]:
-    """For the name, and for its first label even with no `domains`, so that a replay can try some."""
     kind = LastListedMachinesNamed if _renews_client_certificate(case) else MachinesNamed
-    return tuple(map(kind, dict.fromkeys((node, node.partition(".")[0]))))
+    return tuple(map(kind, keys_for(node, case.policy.machines)))
 
 
 def candidates(case: Case, node: str) -> list[Machine] | Unknown:
-    """The Machines that have this node's name, or would have it if `domains` listed its domain."""
+    """The Machines that have this node's name, or nearly, or whose nodeRef it is."""
     found: dict[Machine, None] = {}
     for question in questions_about(case, node):
         answer = case.facts.ask(question)
@@ -46,11 +58,19 @@ def machines_of(case: Case, node: str) -> list[Machine] | Unknown:
     found = candidates(case, node)
     if isinstance(found, Unknown):
         return found
-    return [machine for machine in found if has_name(machine, node, case.policy.machines)]
+    named = [machine for machine in found if has_name(machine, node, case.policy.machines)]
+    # A host of the same short name in another domain is no rival to the one that has the very name.
+    return [machine for machine in named if {node, node.partition(".")[0]}.intersection(machine.names)] or named
 
 
 def has_name(machine: Machine, name: str, policy: Machines) -> bool:
-    return name in machine.names or machine.domain_of(name) in policy.domains
+    names = [before + own + after for before, after in [("", ""), *policy.affixes] for own in machine.names]
+    return any(own == name or linking_domain(own, name) in policy.domains for own in names)
+
+
+def only_by_address(machine: Machine, name: str, policy: Machines) -> bool:
+    """Some providers write a Machine's addresses only after its node has joined, which such a node then never does."""
+    return has_name(machine, name, policy) and not has_name(replace(machine, names=machine.object_names), name, policy)
 
 
 def may_have(machine: Machine, address: str, policy: Machines) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from csr_approver.core.addresses import is_dns_name
 from csr_approver.core.checks.case import Case, failed, passed, unknown
 from csr_approver.core.decision import Finding
-from csr_approver.core.facts import Unknown
+from csr_approver.core.facts import IpsOf, Unknown
 from csr_approver.core.patterns import matches_any
 from csr_approver.core.reasons import Reason
 from csr_approver.text import listed
@@ -55,7 +55,7 @@ def resolve_dns(case: Case) -> Iterator[Finding]:
     check, serving, ips = "ResolveDNS", case.policy.serving, case.x509.ips
     if not serving.resolve_dns:
         return
-    answers = {name: case.facts.resolve(name) if is_dns_name(name) else () for name in case.x509.dns_names}
+    answers = {name: case.facts.ask(IpsOf(name)) if is_dns_name(name) else () for name in case.x509.dns_names}
     resolved: set[str] = set()
     problems = []
     for name, answer in answers.items():
