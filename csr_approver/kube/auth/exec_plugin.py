@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from csr_approver.documents import load_mapping
 from csr_approver.errors import ConfigError
+from csr_approver.kube.auth import kuberc
 from csr_approver.kube.auth.kubeconfig import ClusterEntry, ExecEntry, Kubeconfig
 from csr_approver.text import shown
 
@@ -35,6 +36,7 @@ def run(plugin: ExecEntry, config: Kubeconfig, authority: bytes) -> ExecCredenti
     if program is None:
         hint = shown(" ".join(plugin.install_hint.split()) or "Install it, or correct `command`.")
         raise ConfigError(f"{name} cannot be run: it is not found, or not executable. {hint}")
+    kuberc.check_plugin(str(program))
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
         raise ConfigError(f"{name} has interactiveMode: Always, but standard input is not a terminal; run it in one")

@@ -1,0 +1,87 @@
+"""The policy in the chart's values, wherever people keep them."""
+
+import json
+
+import pytest
+import yaml
+
+from csr_approver.errors import ConfigError
+from csr_approver.policy.chart_values import policy_in, values_in
+from tests.support.judging import table
+
+POLICY = {"deny": "never", "serving": {"resolveDNS": True}}
+VALUES = {"replicaCount": 1, "policy": POLICY, "fleet": {"policies": {"other": {"deny": "rejected"}}}}
+OTHER = {"kind": "HelmRepository", "metadata": {"name": "csr-approver"}}
+
+
+def flux(chart="csr-approver", name="a", values=VALUES, **spec):
+    named = {"chart": {"spec": {"chart": chart}}} if chart else {}
+    return {"kind": "HelmRelease", "metadata": {"name": name}, "spec": named | {"values": values} | spec}
+
+
+def argo(**helm):
+    return {
+        "kind": "Application",
+        "metadata": {"name": "a"},
+        "spec": {"source": {"chart": "csr-approver", "helm": helm}},
+    }
+
+
+def read(documents):
+    return policy_in(yaml.safe_dump_all(documents).encode(), "f")
+
+
+SOURCES = [
+    {"repoURL": "https://example.test/config", "ref": "config"},
+    {"chart": "cilium", "helm": {"valuesObject": {"policy": {}}, "valueFiles": ["a.yaml"]}},
+    {"repoURL": "oci://example.test/charts/csr-approver", "path": ".", "helm": {"valuesObject": VALUES}},
+]
+SAME = {
+    "a policy": [POLICY],
+    "values": [VALUES],
+    "a HelmRelease among others": [OTHER, flux("cilium", values={}), flux(), None],
+    "a chart in a Git repository": [flux("./charts/csr-approver"), flux("cilium")],
+    "a chartRef": [flux("", chartRef={"name": "csr-approver"}), flux("", values={})],
+    "the only HelmRelease": [OTHER, flux("")],
+    "a List": [{"kind": "List", "items": [flux()]}],
+    "valuesObject, which replaces values": [argo(valuesObject=VALUES, values="policy: {deny: rejected}")],
+    "values as text": [argo(values=yaml.safe_dump(VALUES))],
+    "several sources": [{"kind": "Application", "spec": {"sources": SOURCES}}],
+    "further values that are no policy": [
+        argo(valuesObject=VALUES, parameters=[{"name": "image.tag"}], valueFiles=["values.yaml"])
+    ],
+}
+
+
+@pytest.mark.parametrize("documents", **table(SAME))
+def test_each_form_gives_the_same_policy(documents):
+    assert read(documents).to_json() == POLICY
+    assert policy_in("\n".join(map(json.dumps, documents)).encode(), "f").to_json() == POLICY
+
+
+REFUSED = {
+    "another chart": ([flux("kubelet-csr-approver", "csr-approver")], "nor a HelmRelease"),
+    "another chart's values": ([flux("", values={"providerRegex": "a"})], "providerRegex: our chart has no such"),
+    "a misspelt policy": ([flux(values={"polcy": POLICY})], "polcy: our chart has no such value"),
+    "two releases": ([flux(), flux(values={})], "the policies of 2 releases"),
+    "valuesFrom": ([flux(valuesFrom=[{"kind": "ConfigMap", "name": "a"}])], "further values from valuesFrom"),
+    "valueFiles": ([argo(valueFiles=["$config/values.yaml"])], "further values from valueFiles"),
+    "a parameter": ([argo(parameters=[{"name": "policy.deny"}])], "further values from parameters"),
+    "an invalid policy": ([flux(values={"policy": {"deny": "x"}})], "f: HelmRelease a: policy: deny: expected"),
+}
+
+
+@pytest.mark.parametrize(("documents", "words"), **table(REFUSED))
+def test_a_file_whose_policy_is_in_doubt_is_refused(documents, words):
+    with pytest.raises(ConfigError, match=words):
+        read(documents)
+
+
+def test_a_release_with_no_values_has_the_defaults():
+    assert read([flux(values=None)]).to_json() == read([argo()]).to_json() == {}
+
+
+def test_another_charts_values_are_found_in_the_same_way():
+    text = yaml.safe_dump_all([flux(), flux("kubelet-csr-approver", values={"allowedDNSNames": 2})]).encode()
+    assert values_in(text, "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
+    assert values_in(b"allowedDNSNames: 2", "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
