@@ -48,8 +48,10 @@ def warnings_about(policy: Policy) -> Iterator[str]:
         for pattern in patterns[key]:
             if problem := _pattern_problem(pattern):
                 yield f"{key}: {shown(pattern)} {problem}"
-    if NODE_PLACEHOLDER in policy.bootstrap.node_names:
-        yield "bootstrap.nodeNames: {node} is the requested name, so it allows any; write the names that may join"
+    if matches_any(policy.bootstrap.node_names, _STRANGER, _STRANGER):
+        yield "bootstrap.nodeNames: it allows any name, even a Service's; write the names that may join, or none"
+    if matches_any(policy.serving.dns_names, f"{_STRANGER}.example", "node"):
+        yield "serving.dnsNames: it allows any name, which the default does not; write your nodes' names, or none"
     yield from _about_machines(policy.machines)
     for rule in policy.rules:
         if label := _label_whose_lack_passes(rule):

@@ -55,7 +55,8 @@ def in_its_best_light(encoded):
     readable = isinstance(parsed, Pkcs10)
     name = parsed.common_name.removeprefix("system:node:") if readable else "n1"
     node = objects.node(name, *(parsed.addresses if readable else ()))
-    return judge(objects.serving(name, "n1", request=encoded), node, policy={"serving": {"dnsNames": [".*"]}})
+    policy = {"serving": {"dnsNames": [".*"]}}
+    return judge(objects.serving(name, "n1", request=encoded), node, policy=policy, api=("kubernetes.default.svc",))
 
 
 @pytest.mark.parametrize("name", ODD)

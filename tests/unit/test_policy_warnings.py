@@ -1,9 +1,8 @@
 import pytest
 
-from csr_approver.core.api_server import certificate_warning
 from csr_approver.policy.file import validate_policy
 from csr_approver.policy.warnings import warnings_about
-from tests.support.judging import FAILING, table
+from tests.support.judging import table
 
 
 def serving(**keys):
@@ -40,6 +39,8 @@ NOT_MEANT = {
     },
     "a glob for joining": ({"bootstrap": {"nodeNames": ["worker-*"]}}, "bootstrap.nodeNames: worker-* looks like"),
     "any name joins": ({"bootstrap": {"nodeNames": ["{node}"]}}, "it allows any"),
+    "also by a pattern": ({"bootstrap": {"nodeNames": ["w1", ".+"]}}, "it allows any"),
+    "any DNS name is allowed": (names(".*"), "which the default does not"),
     "two patterns in one": (names("a, b"), "make each pattern an item"),
     **{
         expression: (rule(expression), "by lacking the label edge")
@@ -78,20 +79,3 @@ def test_what_is_valid_but_not_meant_gets_one_warning(policy, words):
 )
 def test_a_sound_policy_gets_none(policy):
     assert list(warnings_about(validate_policy(policy, ""))) == []
-
-
-CERTIFICATES = {
-    "kubeadm's": ({}, ("10.96.0.1", "kubernetes", "kubernetes.default.svc"), False),
-    "one with only the Service's full name": ({}, ("kubernetes.default.svc.cluster.local",), False),
-    "a proxy's": ({}, ("rancher.example.com",), True),
-    "none, without TLS": ({}, (), True),
-    "a proxy's, and the policy has the addresses": (serving(apiServerAddresses=["10.96.0.1"]), ("rancher",), False),
-    "a proxy's, and we approve no serving request": ({"recognizers": ["node-client"]}, ("rancher",), False),
-    "an unreadable one, which holds requests": ({}, FAILING, False),
-}
-
-
-@pytest.mark.parametrize(("policy", "addresses", "warns"), **table(CERTIFICATES))
-def test_a_certificate_that_is_not_an_api_servers_gets_a_warning(policy, addresses, warns):
-    warning = certificate_warning(validate_policy(policy, ""), addresses)
-    assert "serving.apiServerAddresses" in warning if warns else warning == ""

@@ -51,7 +51,8 @@ def doubt(case: Case) -> Unknown | None:
     if endpoints == () and not (case.policy.serving.api_server_addresses or looks_like_api_server(theirs.entries)):
         return Unknown(
             "the certificate that we see lacks kubernetes.default.svc, as a proxy's does, and neither the "
-            "EndpointSlice default/kubernetes nor kube-public/cluster-info has an address; set serving.apiServerAddresses"
+            "EndpointSlice default/kubernetes nor kube-public/cluster-info has an address; "
+            "set serving.apiServerAddresses"
         )
     return None
 
