@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import NameOID
 
 from dev import pki
@@ -34,7 +34,9 @@ def x509_request(common_name: str, addresses: Iterable[str] = (), key: Any = _KE
     builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name(subject))
     if addresses:
         builder = builder.add_extension(pki.sans(addresses), critical=False)
-    signed = builder.sign(key, None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256())
+    signed = builder.sign(
+        key, hashes.SHA256() if isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) else None
+    )
     return b64encode(signed.public_bytes(pki.PEM)).decode()
 
 
