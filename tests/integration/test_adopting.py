@@ -2,6 +2,7 @@
 
 import json
 from random import Random
+from urllib.parse import quote
 
 import pytest
 import yaml
@@ -13,12 +14,13 @@ from dev import rbac
 from dev.api import CSRS, EVENTS, in_parallel
 from dev.approver import run
 from dev.controlplane import API_IP, API_NAME
-from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, serving
+from dev.objects import CONTROL_PLANE, serving
 from tests.support.clusters import SHAPES, kubeadm, typed_node, vsphere
 from tests.support.dns_server import DnsServer
+from tests.support.helm import CHART, RELEASED_CHARTS, helm, render
 from tests.support.judging import CASES, kubelet_case
 
-PODS = "/api/v1/namespaces/kube-system/pods"
+SERVICES = "/api/v1/namespaces/default/services"
 
 
 def preflight(kubeconfig, *arguments):
@@ -117,29 +119,67 @@ def test_the_right_to_list_nodes_is_enough_and_without_it_the_message_names_it(a
     assert "list nodes" in result.stderr
 
 
-def test_it_says_whether_the_built_in_approver_can_grant_joins(api, plane):
-    def built_in():
-        return preflight(plane.admin_kubeconfig)[1]["leftOpen"]["bootstrapToken"][0]
+def test_it_tells_what_an_upgrade_from_0_2_0_changes_until_that_is_done(api, plane):
+    def install(chart):
+        helm("upgrade", "--install", "csr-approver", chart, "-nkube-system", kubeconfig=plane.admin_kubeconfig)
+        cluster = preflight(plane.admin_kubeconfig)[1]
+        kinds = [problem["kind"] for problem in cluster["problems"]]
+        return " ".join(cluster["upgrade"]), "built-in approver" in cluster["leftOpen"]["bootstrapToken"][0], kinds
 
-    def add_controller_manager(name, *flags):
-        """A mirror pod, as for kubeadm's static one, needs no service account."""
-        metadata = {"name": name, "labels": {"component": "kube-controller-manager"}}
-        container = {"name": "manager", "image": "manager", "command": ["kube-controller-manager", *flags]}
-        mirror = {"annotations": {"kubernetes.io/config.mirror": "1"}}
-        api.call("POST", PODS, {"metadata": metadata | mirror, "spec": {"nodeName": name, "containers": [container]}})
-
-    api.put_node(kubeadm(1))
-    assert "still grants joins, unless it is off" in built_in()
+    api.put_node(kubeadm(5))
+    api.put_node(typed_node("game-1", InternalIP="192.168.10.99", ExternalDNS="play.games.example"))
     try:
-        add_controller_manager("cp-1", "--controllers=*,bootstrapsigner,-csrapproving")
-        assert "pods show that it is off" in built_in()
-        add_controller_manager("cp-2", "--controllers=*,bootstrapsigner")
-        assert "still grants joins. To stop that" in built_in()
+        changes, built_in_grants_joins, kinds = install(RELEASED_CHARTS["0.2.0"])
+        for words in ("New checks hold 1 Node (game-1)", "controlPlaneOnly: false", "builtInApprover: all"):
+            assert words in changes
+        assert (built_in_grants_joins, "NoControlPlaneNode" in kinds) == (True, True)
+        api.put_node(kubeadm(1))
+        assert install(CHART) == ("", False, [])
     finally:
-        api.call("DELETE", f"{PODS}?gracePeriodSeconds=0")
-    rbac.unbind(api, "kubeadm:node-autoapprove-bootstrap")
-    rbac.await_review(api, "nodeclient", BOOTSTRAP_GROUP, allowed=False)
-    assert "lack the role" in built_in()
+        helm("uninstall", "csr-approver", "-nkube-system", kubeconfig=plane.admin_kubeconfig)
+
+
+def test_a_selector_chooses_the_nodes_that_the_api_server_would(api, plane):
+    labels = [{}, {"pool": "a"}, {"pool": "b", "example.com/gpu": ""}, {"pool": ""}, {"in": "notin"}]
+    for number, own in enumerate(labels):
+        api.put_node(typed_node(f"n{number}", own, InternalIP=f"192.168.10.{number + 1}"))
+    for selector in (
+        *(
+            "pool",
+            "! pool",
+            "pool=a",
+            "pool == b",
+            "pool!=a",
+            "pool=",
+            "pool in (a, b)",
+            "pool notin(a,)",
+            "pool in ()",
+        ),
+        *("pool in (a,b), !example.com/gpu", "example.com/gpu=,pool", " "),
+    ):
+        theirs = api.call("GET", f"/api/v1/nodes?labelSelector={quote(selector)}")["items"]
+        ours = preflight(plane.admin_kubeconfig, "-l", selector)[1]["nodes"]
+        assert [node["name"] for node in ours] == [node["metadata"]["name"] for node in theirs], selector
+
+
+def test_a_services_address_is_held_and_is_never_learned(api, plane, tmp_path):
+    service = {"metadata": {"name": "vault"}, "spec": {"ports": [{"port": 443}]}}
+    cluster_ip = api.call("POST", SERVICES, service)["spec"]["clusterIP"]
+    try:
+        in_parallel(api.put_node, map(kubeadm, range(5)))
+        honest = run("suggest-policy", "--kubeconfig", plane.admin_kubeconfig).stdout
+        api.put_node(typed_node("vault", InternalIP="192.168.10.99"))
+        api.put_node(typed_node("k8s-worker-9", InternalIP=["192.168.10.98", cluster_ip]))
+        values = tmp_path / "values.yaml"
+        values.write_text(run("suggest-policy", "--kubeconfig", plane.admin_kubeconfig, "-o", "values").stdout)
+        assert yaml.safe_load(values.read_text()) == {"policy": yaml.safe_load(honest)}
+        assert yaml.safe_load(render(values).policy) == yaml.safe_load(honest)
+        (cause,) = preflight(plane.admin_kubeconfig, "--policy", values)[1]["causes"]
+        assert (cause["reason"], cause["nodes"]) == ("ServiceAddress", ["k8s-worker-9"])
+        dump = plane.kubectl("get", "nodes,services,servicecidrs", "-A", "-o", "yaml")
+        assert yaml.safe_load(run("suggest-policy", "-f", "-", stdin=dump).stdout) == yaml.safe_load(honest)
+    finally:
+        api.call("DELETE", f"{SERVICES}/vault")
 
 
 def test_the_suggested_policy_passes_preflight_and_is_the_same_from_what_kubectl_prints(api, plane, tmp_path):

@@ -24,10 +24,11 @@ SELF_SIGNED = (
 )
 
 
-def kubelet(client="3.1535695e+07", server="86400", headers=None):
+def kubelet(client="3.1535695e+07", server="8640000", headers=None, **config):
     async def act(exchange):
         if exchange.request.path.endswith("/configz"):
-            return web.json_response({"kubeletconfig": {"serverTLSBootstrap": True}}, headers=headers)
+            settings = {"serverTLSBootstrap": True, "rotateCertificates": True} | config
+            return web.json_response({"kubeletconfig": {k: v for k, v in settings.items() if v}}, headers=headers)
         ttls = {"client": client, "server": server}
         lines = (f"kubelet_certificate_manager_{kind}_ttl_seconds {ttl}\n" for kind, ttl in ttls.items())
         return web.Response(text="".join(lines), headers=headers)
@@ -83,7 +84,9 @@ def test_each_kind_of_answer_has_its_state_and_none_harms_the_others(api, proxy,
         "huge": (answering("x" * 3_000_000), "OddAnswer"),
         "nested": (answering("[" * 100_000), "OddAnswer"),
         "words": (kubelet(server="soon"), "OddAnswer"),
-        "soonest": (kubelet(server="600"), "Well"),
+        "expiring": (kubelet(server="600"), "Expiring"),
+        "not-renewing": (kubelet(client="+Inf", rotateCertificates=False), "NotRenewing"),
+        "soonest": (kubelet(server="1300000"), "Well"),
         "from-the-future": (kubelet(headers={"Date": "Fri, 01 Jan 2100 00:00:00 GMT"}), "Well"),
         "out-of-range": (kubelet(client="1e300", server="+Inf"), "Well"),
     }
@@ -114,6 +117,16 @@ def test_a_large_cluster_fits_a_terminal_and_a_pipe_gets_every_row(api, proxy, p
     assert approver.run("certificates", "n1", "node/n2", "--kubeconfig", person).returncode == 0
     result = approver.run("certificates", "n1", "absent", "--kubeconfig", person)
     assert (result.returncode, "there is no Node named absent" in result.stderr) == (2, True)
+
+
+def test_a_selector_leaves_a_dead_node_out_and_a_short_lifetime_can_be_allowed_for(api, proxy, person):
+    add_nodes(api, proxy, {"n1": kubelet(server="43200"), "dead": failing("connection refused")})
+    api.put_node(node("dead", labels={"retired": ""}, ready="Unknown"))
+    code, found, _ = rows("--kubeconfig", person, "-l", "!retired", "--expiring-within", "2h")
+    assert (code, list(found)) == (0, ["n1"])
+    assert len(proxy.requests(resource="nodes/proxy")) == 2  # its /configz and its /metrics
+    result = approver.run("certificates", "-l", "retried", "--kubeconfig", person)
+    assert (result.returncode, "no Node matches -l retried" in result.stderr) == (2, True)
 
 
 def test_an_api_server_that_goes_away_is_not_blamed_on_the_kubelets(api, proxy, person):

@@ -1,14 +1,16 @@
 """`certificates` on a real kubelet. One machine goes through every state, which saves a cluster for each."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 
-from dev import approver
+from dev import approver, pki
 from dev.api import NODES
 from dev.controlplane import ControlPlane
-from tests.kubelet import node as kubelet
+from dev.processes import output_of
 
 ADDRESS = "192.0.2.10"
 
@@ -24,7 +26,15 @@ def plane(folder):
         yield plane
 
 
-def test_certificates_follows_a_kubelet_that_never_asked_is_held_is_issued_and_goes_away(plane, node, monkeypatch):
+def near_its_end(certificate, authority):
+    """For the same node, with 7 of 365 days left. It is followed by its key, as in the kubelet's file."""
+    key, now = pki.new_key(), datetime.now(UTC)
+    lifetime = now - timedelta(days=358), now + timedelta(days=7)
+    builder = x509.CertificateBuilder(certificate.issuer, certificate.subject, key.public_key(), 1, *lifetime)
+    return builder.sign(authority.key, hashes.SHA256()).public_bytes(pki.PEM) + pki.key_pem(key)
+
+
+def test_certificates_follows_a_kubelet_through_every_state(plane, node, folder, request):
     def run(*arguments):
         return approver.run(*arguments, "--kubeconfig", plane.admin_kubeconfig)
 
@@ -39,9 +49,7 @@ def test_certificates_follows_a_kubelet_that_never_asked_is_held_is_issued_and_g
     def pending():
         return [name for name, state in plane.api.states().items() if state == "Pending"]
 
-    with monkeypatch.context() as patch:
-        patch.setitem(kubelet.KUBELET, "serverTLSBootstrap", False)
-        node.boot(ADDRESS)
+    node.boot(ADDRESS, serverTLSBootstrap=False)
     node.kubelet.wait_for(lambda: plane.api.items(NODES), "the Node", timeout=120)
     node.kubelet.wait_for(lambda: look()[1]["reachable"], "the kubelet's port", timeout=60)
     summary, row = look()
@@ -68,3 +76,20 @@ def test_certificates_follows_a_kubelet_that_never_asked_is_held_is_issued_and_g
     summary, row = look()
     assert summary == (1, "Unreachable", None, False)
     assert "connection refused" in row["message"]
+
+    node.boot(ADDRESS, rotateCertificates=False)
+    node.kubelet.wait_for(node.served_certificate, "the kubelet's port", timeout=60)
+    summary, row = look()
+    assert (summary, row["clientExpires"]) == ((1, "NotRenewing", True, True), None)
+
+    node.kubelet.terminate(timeout=60)
+    certificates = folder / "pki"
+    (certificates / "kubelet-client-current.pem").write_bytes(near_its_end(node.client_certificate(), plane.authority))
+    output_of("mount", "--bind", "--read-only", certificates, certificates)
+    request.addfinalizer(lambda: output_of("umount", "--lazy", certificates))
+    node.boot(ADDRESS)
+    node.kubelet.wait_for(node.served_certificate, "the kubelet's port", timeout=60)
+    node.kubelet.wait_for(lambda: "Approved,Issued" in plane.api.states().values(), "its renewal", timeout=60)
+    summary, row = look()
+    assert (summary, "does not use the newer one" in row["message"]) == ((1, "Expiring", True, True), True)
+    assert seconds_off(row["clientExpires"], node.client_certificate()) < 15

@@ -49,6 +49,23 @@ GAPS = {
         [item for n in (4, 5, 6) for item in pair(f"w{n}", [f"10.0.0.{n}"], [f"10.0.0.{n}", "198.51.100.7"])],
         {"extraRanges": ["198.51.100.7"]},
     ),
+    "a Machine that lists only its FQDN": (
+        [machine("md-x7k2p", "heron.maas", "10.0.0.4"), node("heron", "heron", "10.0.0.4")],
+        {"domains": ["maas"]},
+    ),
+    "another domain than its Machine's": (
+        [machine("md-x7k2p", "ip-10-0-0-4.ec2.internal", "10.0.0.4"), node("ip-10-0-0-4.corp.test", "10.0.0.4")],
+        {"domains": ["corp.test"]},
+    ),
+    "a prefix, found by nodeRef or by IP": (
+        [machine("w4", "10.0.0.4", node_ref="bm-w4"), machine("w5", "10.0.0.5")]
+        + [node(f"bm-w{n}", f"bm-w{n}", f"10.0.0.{n}") for n in (4, 5)],
+        {"nodeNames": ["bm-{machine}"]},
+    ),
+    "a pool that is named like a Node that has a Machine": (
+        [machine("md-a", "p1", "10.0.0.4", node_ref="p1"), *(node(f"p{n}", f"10.0.0.{n + 3}") for n in (1, 2, 3))],
+        {"exempt": ["p2", "p3"]},
+    ),
     "a pool": ([node(f"pool-{n}", f"10.0.1.{n}") for n in (1, 2)], {"exempt": ["pool-[0-9]+"]}),
     "a pool that is named like the rest": ([node(f"w{n}", f"10.0.1.{n}") for n in (8, 9)], {"exempt": ["w8", "w9"]}),
 }
@@ -65,6 +82,10 @@ def test_the_suggestion_closes_just_the_gap(run, more, keys):
 LEFT_OUT = {
     "a name": (pair("w4", ["10.0.0.4"], ["10.0.0.4", "vault.corp.test"]), "vault.corp.test on w4"),
     "another Machine's IP": ([machine("new", "10.0.0.9"), *pair("w4", ["10.0.0.4"], ["10.0.0.9"])], "10.0.0.9 on w4"),
+    "a Machine under another name": (
+        [machine(f"md-{n}", f"10.0.0.{n}") for n in (4, 5)] + [node(f"host-{n}", f"10.0.0.{n}") for n in (4, 5)],
+        "under another name, so are held: host-4, host-5",
+    ),
     "a Machine with no IP yet": (pair("w4", [], ["10.0.0.4"]), "one with no IP: w4"),
     "another Node's Machine": ([machine("w4", "10.0.0.4", node_ref="w4"), node("w4.evil.test", "10.0.0.5")], "w4.evil"),
 }
@@ -98,13 +119,24 @@ def test_files_that_do_not_settle_whose_machines_count(run, objects, words):
     assert {one["reason"] for one in only_cluster(run("preflight", objects))["nodes"]} == {"MachinesUnknown"}
 
 
+def test_preflight_warns_of_nodes_that_only_an_address_matches_to_their_machines(run):
+    def warnings(objects):
+        result = run("preflight", objects)
+        assert result.exit_code == 0
+        return [p["message"] for p in only_cluster(result)["problems"] if p["kind"] == "MatchedOnlyByAddress"]
+
+    assert warnings(PLAIN) == []
+    (warning,) = warnings([*PLAIN, machine("md-x7k2p", "host-4", "10.0.0.4"), node("host-4", "10.0.0.4")])
+    assert "the names host-4." in warning
+
+
 def test_preflight_says_what_machines_leave_open(run):
     left_open = json.dumps(only_cluster(run("preflight", PLAIN))["leftOpen"])
     assert "a Machine that has not joined yet" in left_open
     assert "as on vSphere: any IP" in left_open
-    assert "vault.corp.example" not in left_open
+    assert "a name in any domain" not in left_open
     exempting = {"machines": {"enabled": True, "exempt": ["pool-[0-9]+"]}}
-    assert "vault.corp.example" in json.dumps(only_cluster(run("preflight", PLAIN, exempting))["leftOpen"])
+    assert "a name in any domain" in json.dumps(only_cluster(run("preflight", PLAIN, exempting))["leftOpen"])
 
 
 @pytest.mark.parametrize(("case", "variant"), **table(CASES))

@@ -42,7 +42,7 @@ def we_approve(policy, names, ips, expiration, records):
     return outcome(csr, node("n1", *names, *ips), policy=policy, dns=records) == "approve"
 
 
-def test_we_approve_what_they_do_and_nothing_else_unless_a_name_resolves_to_no_requested_ip():
+def test_we_approve_what_they_do_and_nothing_else_unless_no_regex_speaks_for_a_foreign_name():
     random, seen = Random(1), []
     for row in random.sample(list(product(*CHOICES.values())), 60):
         values = dict(zip(CHOICES, row, strict=True))
@@ -52,7 +52,8 @@ def test_we_approve_what_they_do_and_nothing_else_unless_a_name_resolves_to_no_r
             records = {name: random.choice([ips, ips, ips[:1], [*ips, random.choice(IPS)], []]) for name in names}
             request = names, ips, random.choice([None, None, 86400, 86401]), records
             seen.append(postfinance.approves(values, "n1", *request))
-            assert we_approve(policy, *request) == seen[-1], (values, request)
+            is_foreign = not values["providerRegex"] and any(name.partition(".")[0] != "n1" for name in names)
+            assert we_approve(policy, *request) == (seen[-1] and not is_foreign), (values, request)
     assert 100 < sum(seen) < 620
 
 
@@ -89,6 +90,16 @@ def test_denial_follows_skip_deny_step():
     assert [converted({"skipDenyStep": skip})["deny"] for skip in (True, False)] == ["never", "rejected"]
 
 
+def helm_release(chart, values, **spec):
+    spec |= {"chart": {"spec": {"chart": chart}}, "values": values}
+    return {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": chart}, "spec": spec}
+
+
+def application(**helm):
+    spec = {"source": {"chart": "kubelet-csr-approver", "helm": helm}}
+    return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "a"}, "spec": spec}
+
+
 CLEAN = {"providerRegex": "^n1$", "providerIpPrefixes": ["10.0.0.0/24", "fc00::/7"], "maxExpirationSeconds": "86400"}
 SAME = {
     "prefixes in one text": CLEAN | {"providerIpPrefixes": "10.0.0.0/24, fc00::/7"},
@@ -98,6 +109,15 @@ SAME = {
     "a variable that overrides a value": (
         CLEAN | {"providerRegex": ".*", "env": [{"name": "PROVIDER_REGEX", "value": "^n1$"}]}
     ),
+    "the variable that they read": (
+        CLEAN | {"maxExpirationSeconds": "", "env": [{"name": "MAX_EXPIRATION_SEC", "value": "86400"}]}
+    ),
+    "the variable that they ignore": CLEAN | {"env": [{"name": "MAX_EXPIRATION_SECONDS", "value": "9999999"}]},
+    "a HelmRelease beside another chart's": yaml.safe_dump_all(
+        [helm_release("other", {"providerRegex": ".*"}), helm_release("kubelet-csr-approver", CLEAN)]
+    ),
+    "an Application with an object": application(valuesObject=CLEAN),
+    "an Application with text": application(values=yaml.safe_dump(CLEAN)),
     "values about the pod": CLEAN | {"image": {"tag": "v1"}, "replicas": 2, "env": [{"name": "TZ", "value": "UTC"}]},
 }
 
@@ -116,6 +136,10 @@ def test_json_has_the_same_policy_and_what_to_review():
     ]
 
 
+def test_it_can_be_written_as_our_charts_values():
+    assert yaml.safe_load(convert(CLEAN, "-o", "values").stdout) == {"policy": converted(CLEAN)}
+
+
 def test_a_file_with_none_of_their_keys_is_marked():
     for values in ("replicas: 2", "{}", "null"):
         result = convert(values)
@@ -125,8 +149,13 @@ def test_a_file_with_none_of_their_keys_is_marked():
 
 WRONG = {
     "a failed export": ("", "standard input is empty"),
-    "a HelmRelease": ({"spec": {"values": CLEAN}}, "spec.values.maxExpirationSeconds is not at the top level"),
-    "their Deployment": ({"kind": "Deployment"}, "holds a Deployment; pass only the chart's values"),
+    "values that are partly elsewhere": (
+        helm_release("kubelet-csr-approver", {}, valuesFrom=[{"kind": "ConfigMap", "name": "more"}]),
+        "valuesFrom",
+    ),
+    "values that are partly in a file": (application(valueFiles=["more.yaml"], valuesObject={}), "valueFiles"),
+    "part of a HelmRelease": ({"spec": {"values": CLEAN}}, "spec.values.maxExpirationSeconds is not at the top level"),
+    "their Deployment": ({"kind": "Deployment"}, "HelmReleases or Applications of kubelet-csr-approver"),
     "a broken regex": ({"providerRegex": "a)(b"}, "providerRegex: cannot convert a)(b: not a valid RE2 pattern"),
     "our placeholder": ({"providerRegex": "{node}"}, "{node} matches no name there"),
     "a broken prefix": ({"providerIpPrefixes": ["fc00/7"]}, "'fc00/7' does not appear to be an IPv4 or IPv6 network"),

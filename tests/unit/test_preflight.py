@@ -12,7 +12,7 @@ from csr_approver.commands.kubelet import Kubelet
 from csr_approver.core.request import Request
 from dev.objects import CONTROL_PLANE, node
 from tests.support.clusters import kubeadm, typed_node, vsphere
-from tests.support.judging import CASES, kubelet_case, table
+from tests.support.judging import CASES, kubelet_case, service, table
 from tests.support.terminal import on_a_terminal
 
 REAL = sorted(path.name.removesuffix(".csr.json") for path in (CASES / "kubelet").glob("*.serving-*.csr.json"))
@@ -96,9 +96,9 @@ def test_a_nodes_text_cannot_drive_the_terminal(preflight):
 
 INVENTORY = {"inventory": {"k8s-cp-1": [], "gone": []}}
 LEFT_OPEN = {
-    "any name": ({}, "any name that no other live Node has, such as vault", {"serving": {"dnsNames": ["{node}"]}}),
+    "any name": ({}, "a name in any domain", {"serving": {"dnsNames": ["{node}"]}}),
     "a family": ({"serving": {"dnsNames": ["w.*"]}}, "that matches w.*", {"serving": {"dnsNames": ["{node}"]}}),
-    "any IP": ({}, "any IP that no other live Node has", {"serving": {"ipRanges": ["10.0.0.0/24"]}}),
+    "any IP": ({}, "any IP that no Service and no other", {"serving": {"ipRanges": ["10.0.0.0/24"]}}),
     "a shared address": ({"serving": {"sharedAddresses": ["10.0.0.1"]}}, "shared addresses: 10.0.0.1", {}),
     "the API server's address": ({}, "On the control plane (k8s-cp-1)", {"controlPlaneLabel": ""}),
     "blocking a neighbour": ({}, "keep a neighbour's request pending", {"serving": INVENTORY}),
@@ -113,6 +113,64 @@ def test_a_gap_is_named_until_the_policy_closes_it(preflight, open_policy, words
     nodes = [kubeadm(1), node("gone", "10.0.0.9", ready="Unknown")]
     assert words in preflight(nodes, policy=open_policy).stdout
     assert words not in preflight(nodes, policy=closed_policy).stdout
+
+
+def kinds(result):
+    return [problem["kind"] for problem in cluster(result)["problems"] if problem["kind"] != "NotChecked"]
+
+
+def test_with_no_control_plane_node_it_names_the_value_to_set(preflight):
+    assert "controlPlaneOnly=false" in preflight([kubeadm(5)]).stdout
+    assert kinds(preflight([kubeadm(1), kubeadm(5)], "-ojson", "-l", "!" + next(iter(CONTROL_PLANE)))) == []
+    assert kinds(preflight([kubeadm(1)], "-ojson", policy={"controlPlaneLabel": ""})) == []
+    assert kinds(preflight([kubeadm(1)], "-ojson", policy={"controlPlaneLabel": "a.k8s.io/b"})) == [
+        "NoControlPlaneNode"
+    ]
+
+
+def suggestion(objects, *arguments):
+    result = CliRunner().invoke(main, ["suggest-policy", "-f", "-", *arguments], input=json.dumps(objects))
+    return yaml.safe_load(result.stdout)
+
+
+def test_a_load_balancers_ip_is_held_and_is_not_shared_however_many_nodes_list_it(preflight):
+    objects = [service("ingress", ingress=["10.0.9.9"]), *(node(f"w{n}", f"10.0.0.{n}", "10.0.9.9") for n in (1, 2, 3))]
+    policy = suggestion(objects)
+    assert policy["serving"] == {"dnsNames": ["{node}"], "ipRanges": ["10.0.0.0/24"]}
+    assert preflight(objects, policy=policy).exit_code == 1
+
+
+def test_a_pool_with_foreign_names_has_one_cause_and_one_suggestion_fits_it(preflight):
+    nodes = [node(f"w{n}", f"host{n}.corp.example", f"10.0.0.{n}") for n in range(1, 9)]
+    (cause,) = cluster(preflight(nodes, "-ojson"))["causes"]
+    assert (cause["reason"], len(cause["nodes"])) == ("ForeignName", 8)
+    assert preflight(nodes, policy=suggestion(nodes[:2])).exit_code == 0
+
+
+def test_nothing_is_learned_from_a_blocked_node(tmp_path):
+    (tmp_path / "policy.yaml").write_text("blockedNodes: [evil]")
+    found = suggestion([kubeadm(1), node("evil", "10.9.9.9")], "--policy", str(tmp_path / "policy.yaml"))
+    assert found == suggestion([kubeadm(1)]) | {"blockedNodes": ["evil"]}
+
+
+def test_it_names_the_nodes_whose_like_could_not_join(preflight):
+    policy = {"bootstrap": {"nodeNames": ["k8s-cp-[0-9]+"]}}
+    assert "bootstrap.nodeNames matches k8s-worker-5," in preflight([kubeadm(1), kubeadm(5)], policy=policy).stdout
+    assert kinds(preflight([kubeadm(1)], "-ojson", policy=policy)) == []
+
+
+def test_a_node_that_is_not_selected_is_not_judged_but_keeps_its_addresses(preflight):
+    nodes = [
+        node("a", "10.0.0.1", labels={"pool": "a"}),
+        node("b", "10.0.0.1"),
+        node("c", "10.0.0.3", labels={"c": ""}),
+    ]
+    (held,) = cluster(preflight(nodes, "-l", "pool=a", "-ojson"))["nodes"]
+    assert (held["name"], held["reason"]) == ("a", "AddressConflict")
+    assert preflight(nodes, "-l", "c").exit_code == 0
+    for selector, message in (("pool=z", "no Node matches -l pool=z"), ("pool in a", "pool in a is not KEY")):
+        result = preflight(nodes, "-l", selector)
+        assert (result.exit_code, message in result.stderr) == (2, True)
 
 
 WRONG = {

@@ -7,10 +7,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csr_approver.cli.policy_text import as_yaml
 from csr_approver.commands.kubelet import Kubelet
-from csr_approver.commands.suggest import suggest
 from csr_approver.commands.suggest.families import families
+from csr_approver.commands.suggest.learn import suggest
+from csr_approver.commands.suggest.ownership import Taken
 from csr_approver.policy.file import parse_policy, validate_policy
 from csr_approver.policy.warnings import warnings_about
 from dev.controlplane import API_IP, API_NAME
@@ -23,9 +23,10 @@ API = (API_NAME, API_IP, "kubernetes.default.svc", "10.96.0.1")
 
 def suggested(nodes, base=None, api=API):
     """The printed text, and the policy in it, which is valid."""
-    draft = suggest([Kubelet.from_json(item) for item in nodes], validate_policy(base or {}, ""), api, FAILING)
-    text = as_yaml(draft)
+    draft = suggest([Kubelet.from_json(item) for item in nodes], validate_policy(base or {}, ""), Taken(api), FAILING)
+    text = draft.to_yaml()
     assert yaml.safe_load(text) == draft.to_json()
+    assert yaml.safe_load(draft.to_yaml(as_values=True)) == {"policy": draft.to_json()}
     assert parse_policy(text.encode(), "") == validate_policy(draft.to_json(), "")
     assert not list(warnings_about(parse_policy(text.encode(), "")))
     return text, draft.to_json()
@@ -68,6 +69,13 @@ FAMILIES = {
     "racks": (["dc-r1n2", "dc-r2n1"], ["dc-r[0-9]+n[0-9]+"]),
     "an IP in the name": (["ip-10-0-1-5.ec2.internal"], [r"ip-[0-9]+-[0-9]+-[0-9]+-[0-9]+\.ec2\.internal"]),
     "a generated suffix": (["pool-x7kzp"], ["pool-[a-z0-9]{5}"]),
+    "a scale set": (["aks-a-1-vmss000009", "aks-a-1-vmss00000a"], ["aks-a-[0-9]+-vmss0[a-z0-9]{5}"]),
+    "a Windows scale set": (["akswin000001"], ["akswin0[a-z0-9]{5}"]),
+    "a long decimal number": (["bm-prod-1003456", "bm-prod-2345678"], ["bm-prod-[0-9]+"]),
+    "a UUID": (
+        ["7d1e0040-3b2a-4c5d-8e9f-0a1b2c3d4e5f.example"],
+        [r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.example"],
+    ),
     "names that people chose": (["zeus", "hera", "ares"], ["zeus", "hera", "ares"]),
 }
 
@@ -129,6 +137,16 @@ def test_what_one_node_alone_needs_is_marked():
     assert "REVIEW:" not in suggested(HONEST)[0]
 
 
+def test_a_name_that_nothing_ties_to_its_node_is_left_out_or_as_a_family_is_marked():
+    text, policy = suggested([*HONEST, node("k8s-worker-9", "ldap.corp.example", "192.168.10.99")])
+    assert policy == suggested(HONEST)[1]
+    assert "REVIEW: Left out: ldap.corp.example on k8s-worker-9" in text
+    pool = [node(f"w{n}", f"host{n}.corp.example", f"10.0.0.{n}") for n in (1, 2, 3)]
+    text, policy = suggested(pool)
+    assert r"- host[0-9]+\.corp\.example  # REVIEW: 3 Nodes; nothing ties" in text
+    assert verdict(node("w4", "host4.corp.example", "10.0.0.4"), pool, policy) == "approve"
+
+
 def test_a_range_that_is_wider_for_one_node_is_marked():
     text, _ = suggested([*HONEST, node("k8s-worker-9", "192.168.11.4")])
     assert "192.168.10.0/23  # REVIEW: 9 Nodes; alone in its subnet: k8s-worker-9" in text
@@ -163,7 +181,7 @@ def test_an_address_that_many_list_beside_their_own_is_shared():
 
 def test_the_control_planes_vip_is_never_shared():
     nodes = [node(f"cp{n}", f"10.0.0.{n}", API_IP, labels=CONTROL_PLANE) for n in (1, 2, 3)]
-    assert "sharedAddresses" not in suggested(nodes, api=FAILING)[1]["serving"]
+    assert "sharedAddresses" not in suggested(nodes, api=())[1]["serving"]
     policy = suggested(nodes)[1]
     assert "sharedAddresses" not in policy["serving"]
     assert verdict(nodes[0], nodes, policy) == "approve"
@@ -181,6 +199,17 @@ def test_a_certificate_that_names_every_host_is_narrowed_to_the_api_servers_own_
 
 def test_one_worker_named_as_the_api_server_does_not_narrow_its_addresses():
     assert "apiServerAddresses" not in suggested([*HONEST, node(API_NAME, API_NAME, API_IP)])[1]["serving"]
+
+
+def test_no_range_is_widened_into_a_service_cidr_unless_the_operator_put_it_there():
+    def ranges(base, *ips):
+        kubelets = [Kubelet.from_json(worker(number, ip)) for number, ip in enumerate(ips)]
+        taken = Taken(API, service_cidrs=("10.0.0.128/26", "fd00::/108"))
+        return suggest(kubelets, validate_policy(base, ""), taken, FAILING).to_json()["serving"]["ipRanges"]
+
+    assert ranges({}, "10.0.0.5", "10.0.0.6") == ["10.0.0.0/25", "10.0.0.192/26"]
+    own = {"serving": {"ipRanges": ["10.0.0.128/28", "192.168.0.0/16"]}}
+    assert ranges(own, "10.0.0.130") == ["10.0.0.128/28", "10.0.0.0/25", "10.0.0.192/26"]
 
 
 def test_the_other_keys_of_a_given_policy_are_kept_and_heeded():

@@ -3,20 +3,22 @@
 A node writes these answers, so they are limited in size and in time, and never feed a decision.
 """
 
-import asyncio
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
+from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER
 from csr_approver.documents import MIB
 from csr_approver.kube.client import TIMEOUT, ApiError, Client, NoAnswerError, well_formed
 from csr_approver.kube.resources import NODES, SELF_REVIEWS, Permission
+from csr_approver.tasks import in_parallel
 
 _AT_ONCE = 64
 _MAX_ANSWER_BYTES = 2 * MIB
 _TTL = re.compile(rb"^kubelet_certificate_manager_(client|server)_ttl_seconds (\S{1,32})\n", re.MULTILINE)
+_SIGNERS = {b"client": CLIENT_SIGNER, b"server": SERVING_SIGNER}
 # Metrics come sorted by name, so most of them need not be downloaded.
 _PAST_THE_TTLS = re.compile(rb"\nkubelet_[d-z]")
 _MAX_TTL_SECONDS = 1000 * 365 * 86400  # Beyond this, a date could not be printed.
@@ -37,9 +39,9 @@ class KubeletAnswer(NamedTuple):
     contact: Contact
     error: str = ""  # printable
     asks_for_serving: bool | None = None
-    # In seconds since 1970. A kubelet reports only the certificates that it renews itself.
-    client_expires: float | None = None
-    serving_expires: float | None = None
+    renews_client: bool | None = None
+    # By signer, in seconds since 1970. A kubelet reports only the certificates that it renews itself.
+    expiry: Mapping[str, float] = {}
 
 
 async def may_ask_kubelets(client: Client) -> bool:
@@ -55,26 +57,20 @@ async def ask_kubelets(
 ) -> dict[str, KubeletAnswer]:
     """Raises ApiError if the API server itself stops answering."""
     answers: dict[str, KubeletAnswer] = {}
-    waiting = iter(names)
     # A kubelet's Date header, or its silence, must not be taken for the API server's.
     proxy = Client(client.credentials)
 
-    async def work() -> None:
-        for name in waiting:
-            try:
-                answers[name] = await _ask(proxy, name, client.clock.now)
-            except ApiError as error:
-                if error.status == 0:
-                    await may_ask_kubelets(client)  # Fails too, if the fault is not the kubelet's.
-                answers[name] = _failure(error)
-            on_progress(len(answers), len(names))
+    async def ask(name: str) -> None:
+        try:
+            answers[name] = await _ask(proxy, name, client.clock.now)
+        except ApiError as error:
+            if error.status == 0:
+                await may_ask_kubelets(client)  # Fails too, if the fault is not the kubelet's.
+            answers[name] = _failure(error)
+        on_progress(len(answers), len(names))
 
     try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_AT_ONCE):
-                group.create_task(work())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        await in_parallel(ask, names, _AT_ONCE)
     finally:
         await proxy.close()
     return answers
@@ -83,13 +79,14 @@ async def ask_kubelets(
 async def _ask(proxy: Client, name: str, now: Callable[[], float]) -> KubeletAnswer:
     config, metrics = await _read(proxy, name, "configz"), await _read(proxy, name, "metrics")
     try:
-        asks = json.loads(config)["kubeletconfig"].get("serverTLSBootstrap") is True
-        ttls = {kind: float(seconds) for kind, seconds in _TTL.findall(metrics)}
+        settings = json.loads(config)["kubeletconfig"]
+        asks, renews = (settings.get(key) is True for key in ("serverTLSBootstrap", "rotateCertificates"))
+        ttls = {_SIGNERS[kind]: float(seconds) for kind, seconds in _TTL.findall(metrics)}
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return KubeletAnswer(Contact.ODD_ANSWER, "its /configz or /metrics is not as a kubelet writes it")
     # It reports +Inf for a certificate that it does not have.
-    expiry = {kind: now() + seconds for kind, seconds in ttls.items() if abs(seconds) < _MAX_TTL_SECONDS}
-    return KubeletAnswer(Contact.ANSWERED, "", asks, expiry.get(b"client"), expiry.get(b"server"))
+    expiry = {signer: now() + seconds for signer, seconds in ttls.items() if abs(seconds) < _MAX_TTL_SECONDS}
+    return KubeletAnswer(Contact.ANSWERED, "", asks, renews, expiry)
 
 
 async def _read(proxy: Client, name: str, path: str) -> bytes:

@@ -1,53 +1,45 @@
 """What a policy leaves open on a cluster, in plain words."""
 
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
 from typing import NamedTuple
 
+from csr_approver.commands.placement import left_to_us
+from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.node import Node
 from csr_approver.core.patterns import NODE_PLACEHOLDER
 from csr_approver.core.policy import Policy
+from csr_approver.kube.client import ApiError
 from csr_approver.text import counted, listed
 
-
-class BuiltInApprover(Enum):
-    """Whether kube-controller-manager's approver can grant a bootstrap token's request, whatever we decide."""
-
-    GRANTS_JOINS = auto()
-    GRANTS_JOINS_UNLESS_OFF = auto()  # The role is bound, but we cannot see how kube-controller-manager was started.
-    OFF = auto()
-    NO_ROLE = auto()
-    UNKNOWN = auto()
+_FROM_THE_BUILT_IN_APPROVER = (
+    "A client certificate for any node's name, even a live one's, while the built-in approver grants joins. The chart "
+    "stops that, unless builtInApprover is all, dryRun is on, or `recognizers` leaves out node-client."
+)
 
 
 class Exposure(NamedTuple):
-    compromised_node: list[str]
-    bootstrap_token: list[str]
+    node: list[str]  # what a compromised node could get
+    token: list[str]  # and what a bootstrap token could
 
 
-_ANY_NODE = "A client certificate for any node's name, even a live one's"
-_WAY_OUT = "To stop that, turn it off, or remove the role that lets it approve joins."
-_BUILT_IN = {
-    BuiltInApprover.GRANTS_JOINS: f"{_ANY_NODE}: the built-in approver still grants joins. {_WAY_OUT}",
-    BuiltInApprover.GRANTS_JOINS_UNLESS_OFF: (
-        f"{_ANY_NODE}: the built-in approver still grants joins, unless it is off, which cannot be seen from here. "
-        + _WAY_OUT
-    ),
-    BuiltInApprover.UNKNOWN: f"{_ANY_NODE}, if the built-in approver still grants joins. That was not checked.",
-    BuiltInApprover.OFF: "Nothing from the built-in approver: kube-controller-manager's pods show that it is off.",
-    BuiltInApprover.NO_ROLE: (
-        "Nothing from the built-in approver: the usual bootstrap groups lack the role that lets it approve joins."
-    ),
-}
-
-
-def exposure(policy: Policy, nodes: Sequence[Node], built_in: BuiltInApprover) -> Exposure:
-    node, token = list(_compromised_node(policy, nodes)), [_BUILT_IN[built_in], *_bootstrap_token(policy, nodes)]
+async def exposure(snapshot: Snapshot) -> Exposure:
+    policy = snapshot.policy
+    nodes = [kubelet.node for kubelet in await snapshot.kubelets() if kubelet.name not in policy.blocked_nodes]
+    node, token = list(_compromised_node(policy, nodes)), list(_bootstrap_token(policy, nodes))
+    if not await _joins_are_ours(snapshot):
+        token.insert(0, _FROM_THE_BUILT_IN_APPROVER)
     for lines, recognizer in ((node, "node-serving"), (token, "node-client")):
         rules = [rule.name for rule in policy.rules if recognizer in rule.recognizers]
         if rules and recognizer in policy.recognizers:
             lines.append(f"The policy's rules ({listed(rules)}) may allow less than this.")
     return Exposure(node, token)
+
+
+async def _joins_are_ours(snapshot: Snapshot) -> bool:
+    try:
+        return any("node-client" in recognizers for recognizers in (await left_to_us(snapshot)).values())
+    except ApiError:
+        return False
 
 
 def _compromised_node(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
@@ -62,8 +54,8 @@ def _compromised_node(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
     yield from _machine_addresses(policy) if policy.machines.enabled else _unclaimed_addresses(policy)
     if serving.shared_addresses:
         yield f"A certificate for the shared addresses: {listed(serving.shared_addresses, 4)}."
-    if silent := [node.name for node in unlisted if not node.live]:
-        yield f"Those of the above that belong to a Node that no longer reports: {listed(silent, 3)}."
+    if silent := [node.name for node in unlisted if not node.live and not node.has_label(policy.control_plane_label)]:
+        yield f"Those of the above that belong to a worker that no longer reports, but its name: {listed(silent, 3)}."
     if control_plane := [node.name for node in unlisted if node.has_label(policy.control_plane_label)]:
         yield f"On the control plane ({listed(control_plane, 3)}), those of the above that are the API server's."
     if len(nodes) > 1 and not policy.machines.enabled:
@@ -87,7 +79,7 @@ def _unclaimed_addresses(policy: Policy) -> Iterator[str]:
     proviso = ", if DNS has it for a requested IP" if serving.resolve_dns else ""
     if not serving.dns_names:
         yield (
-            f"A certificate for any name that no other live Node has, such as vault.corp.example{proviso}. "
+            f"A certificate for a name in any domain that starts with its own name, IP or instance ID{proviso}. "
             "serving.dnsNames narrows that."
         )
     elif open_patterns := [p for p in serving.dns_names if not p.startswith(NODE_PLACEHOLDER) or "|" in p]:
@@ -100,7 +92,7 @@ def _unclaimed_addresses(policy: Policy) -> Iterator[str]:
     elif serving.resolve_dns:
         yield "A certificate for any IP that DNS has for those names, and that no other live Node has."
     else:
-        yield "A certificate for any IP that no other live Node has, even a Service's. serving.ipRanges narrows that."
+        yield "A certificate for any IP that no Service and no other live Node has. serving.ipRanges narrows that."
 
 
 def _bootstrap_token(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:

@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 _NUMBER = re.compile(r"[0-9]+")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HEX_ID = re.compile(r"[0-9a-f]{8,}")
+# Azure ends the names in a scale set with six digits in base 36, so vmss000009 is followed by vmss00000a.
+_SCALE_SET = re.compile(r"(.*[a-z]|0?)00[a-z0-9]{4}")
 _LETTER_AFTER_DIGIT = re.compile(r"[0-9][a-z]")
 _NO_VOWEL = re.compile(r"[^aeiou]*[b-df-hj-np-tv-z][^aeiou]*")  # as the suffixes that Kubernetes generates
 
@@ -13,11 +16,15 @@ _NO_VOWEL = re.compile(r"[^aeiou]*[b-df-hj-np-tv-z][^aeiou]*")  # as the suffixe
 def families(names: Iterable[str]) -> dict[str, str]:
     """The pattern of each well-formed name. Only its host part may vary, and numbers that are a whole label."""
     alike: dict[tuple[int, str], dict[str, list[str]]] = defaultdict(dict)
+    uuids = {}
     for name in names:
         host, *labels = name.split(".")
         domain = "".join(r"\." + ("[0-9]+" if label.isdigit() else label) for label in labels)
-        alike[host.count("-"), domain][name] = host.split("-")
-    return {
+        if _UUID.fullmatch(host):
+            uuids[name] = _UUID.pattern + domain
+        else:
+            alike[host.count("-"), domain][name] = host.split("-")
+    return uuids | {
         name: "-".join(parts) + domain for (_, domain), hosts in alike.items() for name, parts in _patterns(hosts, 0)
     }
 
@@ -31,6 +38,8 @@ def _patterns(hosts: dict[str, list[str]], position: int) -> Iterator[tuple[str,
         part = parts[position]
         if _HEX_ID.fullmatch(part):
             branches[_HEX_ID.pattern][name] = parts
+        elif is_last and (scale_set := _SCALE_SET.fullmatch(part)):
+            branches[f"{scale_set[1]}0[a-z0-9]{{5}}"][name] = parts
         elif len(part) in random_lengths:
             branches[f"[a-z0-9]{{{len(part)}}}"][name] = parts
         else:

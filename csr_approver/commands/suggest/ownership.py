@@ -1,10 +1,11 @@
 """Sorts the addresses that Nodes list: a Node's own, shared by many, or not to be learned from."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from ipaddress import ip_network
+from typing import NamedTuple
 
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.core.addresses import AddressSet, Network, is_dns_name
@@ -14,6 +15,15 @@ from csr_approver.core.policy import Policy
 from csr_approver.text import listed
 
 _MANY = 3  # Two Nodes with one address are a dispute, whatever the address.
+
+
+class Taken(NamedTuple):
+    """What belongs to the API server and to Services."""
+
+    certificate: tuple[str, ...] = ()  # the API server's SANs, if they were seen
+    endpoints: tuple[str, ...] = ()  # its addresses in the EndpointSlice and in cluster-info
+    service_cidrs: tuple[str, ...] = ()
+    of_services: Set[tuple[str, str]] = frozenset()  # a Node, and an address of it that leads to a Service or a pod
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,8 @@ def subnet(ip: str) -> Network:
     return ip_network(f"{ip}/{64 if ':' in ip else 24}", strict=False)
 
 
-def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str]) -> Ownership:
-    serving, protected = policy.serving, AddressSet(api_server)
+def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str], taken: Taken) -> Ownership:
+    serving, protected = policy.serving, AddressSet([*api_server, *taken.endpoints])
     api_server_is_known = bool(serving.api_server_addresses) or looks_like_api_server(tuple(api_server))
     control_plane = {k.name for k in kubelets if k.node.has_label(policy.control_plane_label)}
     holders: dict[str, list[Kubelet]] = defaultdict(list)
@@ -40,7 +50,11 @@ def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequ
     node_subnets = {subnet(ip) for ips in own_ips.values() for ip in ips}
 
     def is_shared(address: str, claimants: list[Kubelet]) -> bool:
-        if len(claimants) < _MANY or address in protected:
+        if (
+            len(claimants) < _MANY
+            or address in protected
+            or any((k.name, address) in taken.of_services for k in claimants)
+        ):
             return False
         if not api_server_is_known and all(k.name in control_plane for k in claimants):
             return False  # It may be the API server's VIP, which sharing would open to every node.
@@ -59,6 +73,12 @@ def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequ
     def doubt(kubelet: Kubelet, address: str) -> str:
         if address in kubelet.dns_names and not is_dns_name(address):
             return "Not a DNS name. Correct the Node's addresses"
+        if (
+            (kubelet.name, address) in taken.of_services
+            and not reserved_as(address, serving)
+            and address not in protected
+        ):
+            return "A Service's or a pod's. `csr-approver preflight` says what to do"
         if address in serving.inventory.get(kubelet.name, ()):
             return ""
         if reserved_as(address, serving):

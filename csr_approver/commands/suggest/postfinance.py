@@ -14,6 +14,7 @@ from csr_approver.core import patterns
 from csr_approver.core.addresses import parse_network
 from csr_approver.core.policy import Seconds
 from csr_approver.errors import ConfigError
+from csr_approver.policy.chart_values import values_in
 from csr_approver.text import listed, shown
 
 _ANY_NAME = ".*"
@@ -58,19 +59,21 @@ class _Values(BaseModel):
 
 
 _KEYS = [str(field.alias) for field in _Values.model_fields.values()]
-_KEYS_BY_VARIABLE = {name.upper(): to_camel(name) for name in _Values.model_fields} | {
-    "MAX_EXPIRATION_SEC": "maxExpirationSeconds"
-}
+_KEYS_BY_VARIABLE = {name.upper().replace("_SECONDS", "_SEC"): to_camel(name) for name in _Values.model_fields}
 
 
-def convert(document: dict[str, Any], source: str) -> Draft:
+def convert(data: bytes, source: str) -> Draft:
+    if not data.strip():  # What a failed `helm get values` leaves. Their defaults may be looser than the real values.
+        raise ConfigError(f"{source} is empty; if the chart runs with its default values, write {{}} in it")
+    document = values_in(data, source, chart="kubelet-csr-approver")
     values = _read(document, source)
     notes = [
         f"Converted from {source}, the values of postfinance/kubelet-csr-approver's chart, with its defaults for the "
         "rest. This policy approves no name or IP that those values refuse.",
         "It is stricter: the requester must pass an access review (our chart grants the role), the key must be "
         "strong, and each address must be on the requester's Node, and be neither reserved, nor the API server's, "
-        "nor another live Node's. Run `csr-approver preflight --policy FILE` to see whether that holds any Node.",
+        "a Service's or another Node's. With no providerRegex, a name must be made from the node's own name or IP. "
+        "Run `csr-approver preflight --policy FILE` to see whether that holds any Node.",
         "ignoreNonSystemNode has no counterpart: a request that is not from a node is always left pending.",
     ]
     others = [key for key in document if key not in (*_KEYS, "env", "USER-SUPPLIED VALUES", "COMPUTED VALUES")]
@@ -81,6 +84,10 @@ def convert(document: dict[str, Any], source: str) -> Draft:
         for key in others
         if (close := get_close_matches(to_camel(key.replace("-", "_")), _KEYS, n=1, cutoff=0.8))
     ]
+    if any(variable.get("name") == "MAX_EXPIRATION_SECONDS" for variable in document.get("env") or ()):
+        warnings.append(
+            "MAX_EXPIRATION_SECONDS is not converted, because their approver reads only MAX_EXPIRATION_SEC."
+        )
     if not values.model_fields_set:
         warnings.append(f"{source} sets none of their checks, so these are their defaults. Is it the right file?")
     return Draft(notes, list(_settings(values)), warnings)
@@ -91,8 +98,6 @@ def _read(document: dict[str, Any], source: str) -> _Values:
     way_out = "pass only the chart's values, as `helm get values RELEASE -o yaml` prints them"
     if nested := next((path for path in _paths(document) if len(path) > 1 and path[-1] in _KEYS), None):
         raise ConfigError(f"{source}: {shown('.'.join(nested))} is not at the top level; {way_out}")
-    if "kind" in document:
-        raise ConfigError(f"{source} holds a {shown(str(document['kind']))}; {way_out}")
     given = {key: value for key, value in document.items() if value not in (None, "", [])}
     try:
         return _Values.model_validate(given | _from_environment(given.get("env", []), source))

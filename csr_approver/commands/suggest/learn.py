@@ -1,0 +1,261 @@
+"""A policy that fits a cluster's Nodes, and the next Node of each family, and little else."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from ipaddress import IPv4Network, collapse_addresses
+from typing import Any
+
+from csr_approver.commands.advice import case_of
+from csr_approver.commands.kubelet import Kubelet
+from csr_approver.commands.rehearsal import rehearse
+from csr_approver.commands.snapshot import Snapshot
+from csr_approver.commands.suggest.draft import Draft, Entry, Setting, kept, needed_by
+from csr_approver.commands.suggest.families import families
+from csr_approver.commands.suggest.machine_settings import MachineGaps
+from csr_approver.commands.suggest.ownership import (
+    Ownership,
+    Taken,
+    describe,
+    hosts_in_certificate,
+    sort_addresses,
+    subnet,
+)
+from csr_approver.core.addresses import Network, is_dns_name, is_node_name, parse_ip, parse_network
+from csr_approver.core.api_server import looks_like_api_server
+from csr_approver.core.checks import services
+from csr_approver.core.checks.identity import reserved_as
+from csr_approver.core.checks.names import is_tied
+from csr_approver.core.facts import ApiServerEndpoints, IpsOf, Question, ServiceRanges, Unknown
+from csr_approver.core.machine import MachineIndex
+from csr_approver.core.patterns import NODE_PLACEHOLDER, literal
+from csr_approver.core.policy import Policy
+from csr_approver.errors import ConfigError
+from csr_approver.facts.source import Fixed
+from csr_approver.text import counted, listed
+
+Users = dict[str, set[str]]  # the Nodes that need each pattern or range
+
+_NO_DNS = Fixed(lambda _: Unknown("it is not needed here"), [IpsOf])
+
+
+async def learn(snapshot: Snapshot) -> Draft:
+    """The facts come from judging each Node's request, as `preflight` does."""
+    policy = snapshot.policy
+    kubelets = [kubelet for kubelet in await snapshot.kubelets() if kubelet.name not in policy.blocked_nodes]
+    facts: dict[Question[Any], Any] = {}
+    of_services = set()
+    # A pattern in bootstrap.nodeNames would excuse a node's own name, even one that its Node does not list yet.
+    asking = [
+        replace(k, dns_names=tuple({k.name, *k.dns_names}) if is_dns_name(k.name) else k.dns_names) for k in kubelets
+    ]
+    async for evaluation in rehearse(snapshot, asking, _NO_DNS):
+        facts |= {q: evaluation.facts[q] for q in (ApiServerEndpoints(), ServiceRanges()) if q in evaluation.facts}
+        if (case := case_of(evaluation)) and not isinstance(claims := services.claims(case), Unknown):
+            of_services |= {(case.node_name, address) for address in claims}
+    answers = snapshot.certificate, facts.get(ApiServerEndpoints()), facts.get(ServiceRanges())
+    certificate, endpoints, cidrs = (answer if isinstance(answer, tuple) else () for answer in answers)
+    draft = suggest(kubelets, policy, Taken(certificate, endpoints, cidrs, of_services), await snapshot.machines())
+    if unknown := next((answer for answer in facts.values() if isinstance(answer, Unknown)), None):
+        draft.warnings.append(f"An address of a Service or of the API server may have been let in: {unknown.why}.")
+    return draft
+
+
+def suggest(kubelets: Sequence[Kubelet], base: Policy, taken: Taken, machines: MachineIndex | Unknown) -> Draft:
+    """Keeps what `base` sets, except the lists that are learned."""
+    api_server, narrowed = _api_server(kubelets, base, taken.certificate)
+    ownership = sort_addresses([k for k in kubelets if not k.node.oversized], base, api_server, taken)
+    if not any(kubelet.ips for kubelet in ownership.kubelets):
+        raise ConfigError("no Node has an IP of its own, so there is nothing to learn from; `preflight` shows why")
+    vouched = set(base.serving.inventory_owners)
+    machine_settings, warnings = list[Setting](), list[str]()
+    if base.machines.enabled:
+        if isinstance(machines, Unknown):
+            raise ConfigError(f"the policy needs Machines, but {machines.why}")
+        gaps = MachineGaps(ownership, machines, base.machines)
+        machine_settings += gaps.settings()
+        warnings += gaps.warnings()
+        vouched.update(address for machine in machines for address in (*machine.names, *machine.addresses))
+    names, foreign = _dns_names(ownership.kubelets, vouched)
+    settings = [*_learned(ownership, names, base, taken), *narrowed, *machine_settings]
+    learned = {setting.key: setting for setting in settings if setting.value}
+    unchanged = [setting for setting in _settings(base.to_json()) if setting.key not in learned]
+
+    notes = [
+        f"Suggested from what {counted(len(kubelets), 'Node')} reported. A compromised node can report anything about "
+        "itself, so read each line, above all those marked REVIEW. Then run `csr-approver preflight --policy FILE`."
+    ]
+    if not api_server:
+        notes.append(
+            "The API server's certificate was not seen. If it names the workers too, as KubeKey's does, "
+            "run this against the cluster to get serving.apiServerAddresses."
+        )
+    warnings += [f"Left out: {describe(listers)}. {why}." for why, listers in ownership.doubts.items()]
+    if foreign:
+        warnings.append(
+            f"Left out: {describe(foreign)}. No other Node has such a name, and it is not made from the Node's name, "
+            "IP or instance ID. If it is right, add it to serving.dnsNames."
+        )
+    if silent := [kubelet.name for kubelet in kubelets if not kubelet.ips or kubelet.node.oversized]:
+        warnings.append(f"These Nodes list no IP, or too many addresses, so may not fit: {listed(silent)}.")
+    return Draft(notes, [*unchanged, *learned.values()], warnings)
+
+
+def _learned(ownership: Ownership, names: list[Entry], base: Policy, taken: Taken) -> Iterator[Setting]:
+    kubelets, shared = ownership.kubelets, ownership.shared
+    if "node-client" in base.recognizers:
+        honest = [k.name for k in kubelets if (k.name, k.name) not in taken.of_services]
+        entries = [_entry(pattern, nodes, len(kubelets)) for pattern, nodes in _node_names(honest, base).items()]
+        yield Setting("bootstrap.nodeNames", entries, "A join under any other name is held.")
+
+    names = names + [Entry(literal(address), "shared") for address in shared if not parse_ip(address)]
+    only_own = [Entry(NODE_PLACEHOLDER, "no Node has a name yet, and an empty list would allow any")]
+    yield Setting("serving.dnsNames", names or only_own, "{node} is the requester's own name.")
+
+    ranges = _outside_services(_ranges(kubelets), base, taken)
+    yield _ip_ranges([*ranges, *(Entry(ip, "shared") for ip in shared if parse_ip(ip))], len(kubelets))
+
+    sharing = kept(base.serving.shared_addresses) + [
+        Entry(address, f"{len(nodes)} Nodes list it beside their own", review=True)
+        for address, nodes in shared.items()
+        if address not in base.serving.shared
+    ]
+    comment = "Such as a bridge's or a NAT gateway's. Any node can get a certificate for these."
+    yield Setting("serving.sharedAddresses", sharing, comment)
+
+
+def _settings(policy: dict[str, Any]) -> Iterator[Setting]:
+    for key, value in policy.items():
+        if isinstance(value, dict):
+            yield from (Setting(f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield Setting(key, value)
+
+
+def _api_server(
+    kubelets: Sequence[Kubelet], base: Policy, certificate: Sequence[str]
+) -> tuple[Sequence[str], list[Setting]]:
+    """The addresses to protect, and the setting that says so if the certificate has more."""
+    if base.serving.api_server_addresses:
+        return base.serving.api_server_addresses, []
+    hosts = hosts_in_certificate(kubelets, base, certificate)
+    if not hosts or not looks_like_api_server(tuple(certificate)):
+        return certificate, []
+    rest = [a for a in certificate if a not in hosts and (parse_ip(a) or is_dns_name(a.removeprefix("*.")))]
+    comment = (
+        f"The API server's certificate also names the workers ({listed(sorted(hosts), 6)}), which would hold "
+        "them all. This is the rest of it. Add any other address at which clients reach the API server."
+    )
+    return rest, [Setting("serving.apiServerAddresses", rest, comment, review=True)]
+
+
+def _entry(value: str, nodes: set[str], total: int) -> Entry:
+    """What one Node alone needs is an outlier, unless the cluster is too small to have a rule."""
+    return Entry(value, needed_by(nodes), review=len(nodes) == 1 and total > 2)
+
+
+def _node_names(names: list[str], base: Policy) -> Users:
+    users: Users = defaultdict(set)
+    usable = sorted(name for name in names if is_node_name(name) and not reserved_as(name, base.serving))
+    for name, pattern in families(usable).items():
+        users[pattern].add(name)
+    return users
+
+
+def _dns_names(kubelets: Sequence[Kubelet], vouched: set[str]) -> tuple[list[Entry], dict[str, list[str]]]:
+    """The patterns; and the names that nothing speaks for, with their Nodes."""
+    users: Users = defaultdict(set)
+    others: dict[str, Kubelet] = {}
+    for kubelet in kubelets:
+        for name in filter(is_dns_name, kubelet.dns_names):
+            if f"{name}.".startswith(f"{kubelet.name}."):
+                users[NODE_PLACEHOLDER + literal(name.removeprefix(kubelet.name))].add(kubelet.name)
+            else:
+                others[name] = kubelet
+    patterns = families(others)
+    family_nodes: Users = defaultdict(set)
+    for name, kubelet in others.items():
+        family_nodes[patterns[name]].add(kubelet.name)
+    untied, foreign = set(), {}
+    for name, kubelet in others.items():
+        pattern = patterns[name]
+        if is_tied(name, kubelet.name, kubelet.ips, kubelet.node.provider_id):
+            users[pattern].add(kubelet.name)
+        elif len(family_nodes[pattern]) > 1:
+            users[pattern].add(kubelet.name)
+            untied.add(pattern)
+        elif name in vouched:
+            users[literal(name)].add(kubelet.name)
+        else:
+            foreign[name] = [kubelet.name]
+    entries = [
+        Entry(pattern, f"{needed_by(nodes)}; nothing ties such a name to one node, so any can ask", review=True)
+        if pattern in untied
+        else _entry(pattern, nodes, len(kubelets))
+        for pattern, nodes in sorted(users.items(), key=lambda item: (-len(item[1]), item[0]))
+    ]
+    return entries, foreign
+
+
+def _ip_ranges(entries: list[Entry], total: int) -> Setting:
+    scattered = {entry for entry in entries if entry.review and parse_network(entry.value).is_global}
+    if len(scattered) <= max(2, total / 2):
+        comment = "A new node outside these ranges is held. If you know the nodes' real subnets, write those."
+        return Setting("serving.ipRanges", entries, comment)
+    # Where it is the rule, marking each would hide the real outliers.
+    entries = [entry._replace(review=False) if entry in scattered else entry for entry in entries]
+    comment = (
+        "The public IPs are scattered, so the next node will probably be outside these ranges, and be held. Replace "
+        "them with your provider's, or list each node in serving.inventory and remove this key."
+    )
+    return Setting("serving.ipRanges", entries, comment, review=True)
+
+
+def _ranges(kubelets: Sequence[Kubelet]) -> Iterator[Entry]:
+    subnets: dict[Network, set[str]] = defaultdict(set)
+    for kubelet in kubelets:
+        for ip in kubelet.ips:
+            subnets[subnet(ip)].add(kubelet.name)
+    for version in (4, 6):
+        remaining: list[Any] = sorted((n for n in subnets if n.version == version), reverse=True)
+        for network in collapse_addresses([*remaining, *(_sparse_networks(subnets) if version == 4 else ())]):
+            parts = []
+            while remaining and remaining[-1].subnet_of(network):
+                parts.append(subnets[remaining.pop()])
+            entry = _entry(str(network), set().union(*parts), len(kubelets))
+            alone = sorted({node for nodes in parts if len(nodes) == 1 for node in nodes})
+            if alone and not entry.review and len(parts) > 1:
+                entry = Entry(entry.value, f"{entry.note}; alone in its subnet: {listed(alone, 2)}", review=True)
+            yield entry
+
+
+def _outside_services(entries: Iterable[Entry], base: Policy, taken: Taken) -> Iterator[Entry]:
+    """A range would let any node have the free IPs of a ServiceCIDR, so only the operator's own may overlap one."""
+    cidrs: list[Any] = [parse_network(cidr) for cidr in taken.service_cidrs]
+    yield from kept(one for one in base.serving.ip_ranges if any(map(parse_network(one).overlaps, cidrs)))
+    for entry in entries:
+        parts: list[Any] = [parse_network(entry.value)]
+        for cidr in cidrs:
+            around = [part for part in parts if part.overlaps(cidr) and part.supernet_of(cidr)]
+            parts = [part for part in parts if not part.overlaps(cidr)]
+            parts += [rest for part in around for rest in part.address_exclude(cidr)]
+        yield from (entry._replace(value=str(part)) for part in sorted(parts))
+
+
+def _sparse_networks(subnets: dict[Network, set[str]]) -> Iterator[IPv4Network]:
+    """Where many Nodes are alone in their /24, as in a cloud's large subnets, the next one will be in yet another.
+
+    Only a private network is widened: between public addresses are other people's.
+    """
+    neighbours: dict[IPv4Network, list[IPv4Network]] = defaultdict(list)
+    for network in subnets:
+        if isinstance(network, IPv4Network) and not network.is_global:
+            neighbours[network.supernet(new_prefix=16)].append(network)
+    for networks in neighbours.values():
+        nodes = {node for network in networks for node in subnets[network]}
+        alone = {node for network in networks if len(subnets[network]) == 1 for node in subnets[network]}
+        if len(alone) >= max(3, len(nodes) / 4):
+            widened = min(networks)
+            while not max(networks).subnet_of(widened):
+                widened = widened.supernet()
+            yield widened

@@ -1,0 +1,74 @@
+"""`preflight` and `suggest-policy` on the inputs in tests/cases/reports."""
+
+import json
+import re
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from csr_approver.cli.main import main
+from tests.support.helm import CHART
+from tests.support.judging import CASES
+
+MACHINES = "--policy machines-policy.yaml"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.chdir(CASES / "reports")
+    return lambda command: CliRunner().invoke(main, command.split(), catch_exceptions=False)
+
+
+def only_cluster(result):
+    return json.loads(result.stdout)["clusters"][0]
+
+
+def fixes(result):
+    return [fix for cause in only_cluster(result)["causes"] for fix in cause["fixes"]]
+
+
+def test_a_machines_fqdn_names_the_node_that_has_its_short_name(run):
+    result = run(f"preflight -f maas.yaml {MACHINES} -ojson")
+    assert (result.exit_code, only_cluster(result)["nodes"][0]["verdict"]) == (0, "approve")
+    assert "MatchedOnlyByAddress" in [problem["kind"] for problem in only_cluster(result)["problems"]]
+
+
+def test_nodes_that_have_machines_under_other_names_are_not_exempted(run):
+    found = only_cluster(run(f"suggest-policy -f talos-names.yaml {MACHINES} -ojson"))
+    assert "exempt" not in found["policy"]["machines"]
+    assert "talos-4kd-9xe, talos-q2m-7ab, talos-z0c-h5n. Name each host after its Machine" in " ".join(found["review"])
+    offered = fixes(run(f"preflight -f talos-names.yaml {MACHINES} -ojson"))
+    assert offered
+    assert not [fix for fix in offered if "exempt" in json.dumps(fix["policy"]) or "wait" in fix["text"]]
+
+
+def test_a_node_that_no_longer_reports_is_told_to_go_and_is_given_no_address(run):
+    result = run("preflight -f ghost.yaml -ojson")
+    (cause,) = only_cluster(result)["causes"]
+    assert cause["nodes"] == ["worker-1"]
+    assert re.search("Unknown.*delete", cause["fixes"][0]["text"], re.IGNORECASE)
+    assert not [fix for fix in cause["fixes"] if fix["policy"]]
+
+
+def test_two_nodes_on_one_host_are_named_as_an_honest_case(run):
+    (fix,) = (fix for fix in fixes(run("preflight -f virtual-kubelet.yaml -ojson")) if fix["policy"])
+    assert "one host" in fix["text"]
+
+
+def test_a_scale_sets_pattern_counts_in_base_36(run):
+    (pattern,) = yaml.safe_load(run("suggest-policy -f scale-set.yaml").stdout)["bootstrap"]["nodeNames"]
+    admitted = [
+        end for end in ("00000a", "0001z0", "vault1", "") if re.fullmatch(pattern, f"aks-main-31415926-vmss{end}")
+    ]
+    assert admitted == ["00000a", "0001z0"]
+
+
+def test_a_helmrelease_among_other_documents_is_converted(run):
+    policy = yaml.safe_load(run("suggest-policy --from-postfinance helmrelease-two-docs.yaml").stdout)
+    assert policy["serving"] == {"dnsNames": [r"(?-i)^metal-\d$"]}
+
+
+def test_the_value_that_the_conversion_points_to_is_one_of_our_charts(run):
+    assert "see our chart's values: dnsConfig." in run("suggest-policy --from-postfinance dns-config.yaml").stdout
+    assert "dnsConfig" in json.loads((CHART / "values.schema.json").read_text())["properties"]
