@@ -1,24 +1,40 @@
-"""Comes back to the held CSRs, a share at a time, and to those that a full store dropped."""
+"""Comes back to what is held, since a watch that should wake it may be lagging."""
 
 import asyncio
 from collections.abc import Callable
 from itertools import count
+from typing import Any
 
 from csr_approver.controller.store import Key, Store
 from csr_approver.core.decision import Verdict
-from csr_approver.kube.watch import Watch
+from csr_approver.kube.clock import loop_time
+from csr_approver.kube.informer import Informer
 
 RESYNC_SECONDS = 600  # Each held CSR is reconciled about this often, which keeps its Event alive.
 RESYNC_STEP_SECONDS = 10
-RELIST_SECONDS = 300  # while CSRs have been dropped from a full store
+_SOONER_FOR_NEW_HOLDS = 6  # times
 
 
-async def resync(store: Store, enqueue: Callable[[Key], None], watch: Watch) -> None:
+async def resync(
+    store: Store, enqueue: Callable[[Key], None], csrs: Informer[Any], facts: Callable[[], list[Informer[Any]]]
+) -> None:
+    """`facts` gives the informers of Nodes and Machines. With nothing held, they list only when a request asks."""
     step = RESYNC_STEP_SECONDS
     for second in count(step, step):
         await asyncio.sleep(step)
-        for entry in store:
-            if entry.verdict is Verdict.HOLD and (hash(entry.key.uid) - second) % RESYNC_SECONDS < step:
-                enqueue(entry.key)
-        if store.dropped and (store.has_room or second % RELIST_SECONDS == 0):
-            watch.relist()
+        held = [entry.key for entry in store if entry.verdict is Verdict.HOLD]
+        for key in held:
+            if (hash(key.uid) - second) % RESYNC_SECONDS < step:
+                enqueue(key)
+        if held:
+            _list_again(facts(), newest_hold=max(key.first_seen for key in held))
+        if store.dropped and store.has_room:
+            csrs.relist()
+
+
+def _list_again(informers: list[Informer[Any]], newest_hold: float) -> None:
+    """A list wakes the requests whose answers it changes, and no others."""
+    for informer in informers:
+        period = informer.period / _SOONER_FOR_NEW_HOLDS if informer.as_of < newest_hold else informer.period
+        if informer.has_listed and not informer.error and loop_time() - informer.as_of >= period:
+            informer.list()

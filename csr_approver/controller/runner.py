@@ -1,10 +1,11 @@
-"""Runs one cluster: owns its client, its watches and its Lease, and connects the other parts of the controller."""
+"""Runs one cluster: owns its client, its informers and its Lease, and connects the other parts of the controller."""
 
 import asyncio
 from collections import Counter
 from contextlib import aclosing
 from functools import partial
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from csr_approver.controller.outcomes import OutcomeLog
 from csr_approver.controller.reconcile import Reconciler, Work
@@ -14,28 +15,26 @@ from csr_approver.controller.scheduler import Result, Retry, Scheduler
 from csr_approver.controller.setup_check import SetupCheck
 from csr_approver.controller.store import Entry, Key, Store
 from csr_approver.controller.target import Target
-from csr_approver.controller.tasks import Tasks
 from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import SERVING_SIGNER, Request
-from csr_approver.facts.api_server import ApiServer
-from csr_approver.facts.dns import Dns
-from csr_approver.facts.machines import WatchedMachines
-from csr_approver.facts.nodes import FreshNodes, WatchedNodes
+from csr_approver.core.request import Request
 from csr_approver.facts.reviews import AccessReview, Reviews
-from csr_approver.facts.source import Sources
+from csr_approver.facts.source import Connection
+from csr_approver.facts.sources import live_sources
 from csr_approver.kube.budget import Budget
 from csr_approver.kube.client import ApiError, Call, Client, Json
+from csr_approver.kube.informer import Informer, Observer, Unreadable
 from csr_approver.kube.lease import DURATION, RETRY_EVERY, Lease, NoElection
-from csr_approver.kube.resources import CSRS
-from csr_approver.kube.watch import Handlers, Observer, Watch
+from csr_approver.kube.parsing import Outline
+from csr_approver.kube.resources import CSRS, Resource
 from csr_approver.observe import audit
 from csr_approver.observe.events import Events
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import ClusterMetrics, Metrics, State
 from csr_approver.observe.warnings import RateLimitedWarnings
+from csr_approver.tasks import Tasks
 from csr_approver.text import shown
 
 # For retries and Events together. With the Lease and the watches, held CSRs then cost under 10 requests a second.
@@ -70,33 +69,24 @@ class Runner:
         self._scheduler: Scheduler[Work] = Scheduler(self._reconcile, budget, self._may_start, self._is_costly)
         self.store = Store(client, self._add, self._removed)
         self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading)
-        observer = Observer(self._watch_restarted, self._watch_failed, self._watch_proved)
-        # A field selector cannot name two signers, and a watch for each would cost every cluster another connection.
-        handlers = Handlers(
-            lambda item: item["metadata"]["uid"], self._put, self.store.remove, self.store.begin_list, self._list_parts
-        )
-        self._csr_watch = Watch(client, CSRS, {}, handlers, observer)
-        self._nodes, self._api_server = WatchedNodes(client, self._scheduler.wake, observer), ApiServer(client)
-        reviews = Reviews(client, self._scheduler.wake, self._reviewed)
-        self._machines = WatchedMachines(target.machines, self._scheduler.wake)
-        watched = self._nodes, self._machines, self._api_server
-        sources = Sources(reviews, *watched, FreshNodes(client), Dns(), now=client.clock.now)
+        observer = Observer(self._worked, self._failed, self._restarted, self.log.warning, self.warnings.crashed)
+        # A field selector cannot name two signers, so those of other signers are skipped here.
+        self._csrs = Informer(client, CSRS, self._read, self, observer=observer, key=itemgetter("uid"))
+        self._sources = live_sources(Connection(client, target.machines, self._scheduler.wake, observer))
+        reviews = self._sources.get(Reviews)
+        reviews.on_answer = self._reviewed
         self._events = Events(client, budget, self._metrics, self._leadership.remaining)
         self._reporter = Reporter(self.log, self._metrics, self._events, settings.dry_run)
         self._writer = Writer(client, self.log, self._written)
         writer = None if settings.dry_run else self._writer
         self._reconciler = Reconciler(
-            target.policy, self.store, sources, reviews, writer, self._reporter, self._leadership.remaining
+            target.policy, self.store, self._sources, reviews, writer, self._reporter, self._leadership.remaining
         )
 
     @property
     def has_listed(self) -> bool:
         """Machines do not count, so that a management cluster that is down stops no rollout."""
-        return all(watch.has_listed for watch in self._needed_watches())
-
-    @property
-    def synced(self) -> bool:
-        return all(watch.synced for watch in self._needed_watches())
+        return all(informer.has_listed for informer in self._own_informers())
 
     def state(self) -> State:
         reasons = Counter(entry.reason.value for entry in self.store)
@@ -109,7 +99,7 @@ class Runner:
             set_aside=self.store.set_aside,
             unissued=len(self.store.unissued),
             queue_depth=len(self._scheduler),
-            synced=self.synced and self._machines.synced,
+            synced=all(informer.synced for informer in self._informers()),
             leader=self._leadership.remaining() > 0,
         )
 
@@ -120,17 +110,18 @@ class Runner:
     def start_reconciling(self) -> None:
         self.tasks.start("scheduler", partial(self._scheduler.run, self._settings.workers))
         self.tasks.start("events", self._events.run)
-        self.tasks.start("resync", partial(resync, self.store, self._add, self._csr_watch))
-        self.tasks.start("certificates", partial(self._api_server.run, self._scheduler.wake))
+        self.tasks.start("resync", partial(resync, self.store, self._add, self._csrs, self._watched_facts))
+        for source in self._sources.all:
+            self.tasks.start(source, source.run)
 
     def update(self, target: Target) -> None:
         """Take a new policy, or new credentials for the same API server. Nothing reconnects that is working."""
         old, self.target = self.target, target
         if target.credentials is not old.credentials:
             self._client.credentials = target.credentials
-            for watch in self._needed_watches():
-                if watch.error:
-                    watch.relist()
+            for informer in self._own_informers():
+                if not informer.synced:
+                    informer.relist()
             self._add_all()  # Those that the old credentials failed need not wait out their backoff.
         if target.policy.digest != old.policy.digest:
             self._policy_changed.set()
@@ -146,31 +137,36 @@ class Runner:
                 await self._events.flush(event_seconds)
             finally:
                 await self.tasks.stop_all()
-                await self._machines.close()
             if self._lease and release_lease:
                 await self._release(self._lease)
 
-    # The policy, and the watches that it needs
+    # The policy, and the informers that it needs
 
-    def _needed_watches(self) -> list[Watch]:
-        return [self._csr_watch, self._nodes.watch] if self._reconciler.policy.watches_nodes else [self._csr_watch]
+    def _watched_facts(self) -> list[Informer[Any]]:
+        return self._sources.watches(self._reconciler.policy)
+
+    def _informers(self) -> list[Informer[Any]]:
+        return [self._csrs, *self._watched_facts()]
+
+    def _own_informers(self) -> list[Informer[Any]]:
+        """Not the management cluster's."""
+        return [informer for informer in self._informers() if informer.client is self._client]
 
     async def _follow_policy(self) -> None:
         while True:
             async with self._writer.paused():  # So that no verdict of the old policy is written after this.
                 self._policy_changed.clear()
-                before, policy = self._needed_watches(), self.target.policy
+                before, policy = self._informers(), self.target.policy
                 if policy.signers != self._reconciler.policy.signers:
                     self._change_signers(policy.signers)
                 self._reconciler.policy = policy
                 audit.log_policy(self.log, policy, self.target.policy_source)
-                await self._machines.follow(policy)
             self._add_all()
-            await self.tasks.stop("setup", *set(before).difference(self._needed_watches()))
+            await self.tasks.stop("setup", *set(before).difference(self._informers()))
             self.tasks.start("setup", partial(self.setup.run, policy))
             await self.setup.has_tried.wait()  # It names all that is missing at once, before requests fail one by one.
-            for watch in self._needed_watches():
-                self.tasks.start(watch, watch.run)
+            for informer in self._informers():
+                self.tasks.start(informer, partial(informer.run, is_periodic=informer is self._csrs))
             if self._lease:
                 on_change = partial(self._lead, self._lease)
                 self.tasks.start("lease", partial(self._lease.run, on_change, self._settings.renew_every))
@@ -179,35 +175,40 @@ class Runner:
     def _change_signers(self, signers: tuple[str, ...]) -> None:
         for entry in [entry for entry in self.store if entry.key.signer not in signers]:
             self.store.remove(entry.key.uid)
-        self._csr_watch.relist()
+        self._csrs.relist()
 
-    def _watch_restarted(self, watch: Watch) -> None:
-        self._metrics.watch_restart(watch.resource.plural)
+    def _restarted(self, resource: Resource) -> None:
+        self._metrics.watch_restart(resource.plural)
 
-    def _watch_failed(self, watch: Watch, verb: str, error: ApiError) -> None:
+    def _failed(self, verb: str, resource: Resource, error: ApiError) -> None:
         if not self._is_stopping:
-            self.warnings.failed(verb, watch.resource, error)
+            self.warnings.failed(verb, resource, error)
 
-    def _watch_proved(self, watch: Watch) -> None:
-        self._scheduler.wake(watch)
-        if self.synced:
+    def _worked(self, _: Informer[Any]) -> None:
+        if all(informer.synced for informer in self._own_informers()):
             self.warnings.synced()
 
-    # From the watch to the store, and on to the scheduler
+    # From the informer of CSRs to the store, and on to the scheduler
 
-    def _list_parts(self) -> list[Json]:
-        """By signer, so that a flood of one's CSRs hides none of the other's. Serving has no other approver."""
-        signers = sorted(self._reconciler.policy.signers, key=lambda signer: signer != SERVING_SIGNER)
-        return [{"fieldSelector": f"spec.signerName={signer}"} for signer in signers]
+    def _read(self, item: Json) -> tuple[Json, Request] | None:
+        is_ours = item["spec"]["signerName"] in self._reconciler.policy.signers
+        return (item, Request.from_json(item)) if is_ours else None
 
-    def _put(self, item: Json) -> None:
-        uid = item["metadata"]["uid"]
-        if item["spec"]["signerName"] not in self._reconciler.policy.signers:
-            self.store.remove(uid)
-            return
+    def begin_list(self) -> set[str]:
+        return self.store.begin_list()
+
+    def put(self, uid: str, value: tuple[Json, Request] | Unreadable | None) -> None:
         was_pending, was_unissued = self.store.is_pending(uid), uid in self.store.unissued
-        self.store.put(item)
-        self._outcomes.see(item, was_pending, was_unissued)
+        if isinstance(value, Unreadable):
+            self.store.remove(uid)
+            # If another approver grants it, the certificate must still get its audit line.
+            if isinstance(value.outline, Outline) and self._read(value.outline):
+                self._outcomes.see(value.outline, was_pending, was_unissued)
+        elif value:
+            self.store.put(value[1])
+            self._outcomes.see(value[0], was_pending, was_unissued)
+        else:
+            self.store.remove(uid)
 
     def _add(self, key: Key) -> None:
         if self._is_leading:

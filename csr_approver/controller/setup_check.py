@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tenacity import AsyncRetrying, retry_if_exception_type
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from csr_approver.core.api_server import certificate_warning
 from csr_approver.core.facts import Review, Unknown
@@ -12,7 +12,6 @@ from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.reviews import AccessReview
 from csr_approver.kube.client import ApiError, Client
 from csr_approver.kube.resources import Permission
-from csr_approver.kube.watch import BACKOFF
 from csr_approver.observe.log import Log
 from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.policy.warnings import warnings_about
@@ -31,7 +30,7 @@ class SetupCheck:
         """Once for each policy."""
         for warning in warnings_about(policy):
             self._log.warning(warning)
-        async for attempt in AsyncRetrying(wait=BACKOFF, retry=retry_if_exception_type(ApiError)):
+        async for attempt in AsyncRetrying(wait=wait_exponential(0.5, 30), retry=retry_if_exception_type(ApiError)):
             with attempt:
                 try:
                     await self._check_permissions(policy)

@@ -16,9 +16,8 @@ from csr_approver.core.decision import Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
-from csr_approver.kube.client import Client, Json, well_formed
+from csr_approver.kube.client import Client, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.listing import list_by_name
 from csr_approver.kube.resources import CSRS
 
 MAX_ENTRY_BYTES = 64 * MIB
@@ -96,7 +95,7 @@ class Store:
         self._entries: dict[str, Entry] = {}  # by UID
         self._entry_bytes = 0
         self._bodies: BoundedCache[Key, Request] = BoundedCache(MAX_BODY_BYTES)
-        self._not_yet_listed: set[str] = set()  # The watch empties it during a list.
+        self._not_yet_listed: set[str] = set()  # The informer empties it during a list.
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.values())
@@ -123,7 +122,7 @@ class Store:
     async def request(self, key: Key) -> Request | None:
         """None if it is no longer pending. Raises ApiError."""
         if self.get(key) and not self.has_body(key):
-            item, _ = await list_by_name(self._client, CSRS, key.name)
+            item = await self._client.get(CSRS, key.name)
             with well_formed(CSRS):
                 if not item or item["metadata"]["uid"] != key.uid:
                     return None  # The watch will remove it; unless its name is too long to ask for, and then it stays.
@@ -135,14 +134,11 @@ class Store:
         # A copy, so that the cache does not keep the parsed x509 request, which can be several times larger.
         return (body := self._bodies.get(key)) and replace(body)
 
-    def put(self, item: Json) -> None:
-        uid, entry = item["metadata"]["uid"], self._entries.get(item["metadata"]["uid"])
+    def put(self, request: Request) -> None:
+        uid, entry = request.uid, self._entries.get(request.uid)
         self.unissued.discard(uid)
-        if entry is None and (item.get("status") or {}).get("certificate"):
-            return  # Most CSRs in a list are finished, and need not be read.
-        if entry and entry.version == item["metadata"]["resourceVersion"]:
+        if entry and entry.version == request.resource_version:
             return
-        request = Request.from_json(item)
         if request.states:
             self.remove(uid, request)
             if request.awaits_signer and len(self.unissued) < _MAX_UNISSUED:

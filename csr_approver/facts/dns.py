@@ -22,7 +22,8 @@ class Dns(Source):
 
     questions = (IpsOf,)
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Any = None) -> None:
+        super().__init__(connection)
         self._cache: BoundedCache[tuple[str, str, tuple[str, ...]], Known] = BoundedCache(4 * MIB)
         self._lookups: dict[str, asyncio.Task[None]] = {}  # by node
         self._slots = asyncio.Semaphore(_NODES_AT_ONCE)

@@ -17,8 +17,6 @@ from csr_approver.core.request import CLIENT_SIGNER, Request
 from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Sources
 from csr_approver.kube.clock import loop_time
 
-_TOO_SLOW = Unknown(f"the answer was more than {MAX_AGE_SECONDS} s old before it could be used")
-
 
 class _MustFetchError(Exception):
     def __init__(self, question: Question[Any]) -> None:
@@ -34,7 +32,7 @@ async def evaluate(
     wait: bool = True,
     in_hindsight: bool = False,
 ) -> Evaluation:
-    """An approval or a denial rests on no fact that is older than MAX_AGE_SECONDS.
+    """An approval or a denial rests only on reads that began at most MAX_AGE_SECONDS before this was called.
 
     Any answer from after `held_since` is enough to keep the request pending, which makes a hold cheap.
     Without `wait`, an answer that takes seconds raises NotReadyError.
@@ -43,23 +41,24 @@ async def evaluate(
     decided_at = max(request.decided_at, request.created) if in_hindsight else None
     request = request.as_if_pending() if in_hindsight else request
     fetched: dict[Question[Any], Known] = {}
-    started = expires = 0.0  # of the current run of `decide`; -inf once it has used an answer that can only hold
+    asked = sources.resume(request)
+    can_only_hold = False  # whether the current run of `decide` has used an old answer
 
-    def look_up(question: Question[Any]) -> Known:
-        source, oldest = sources.of(question), started - MAX_AGE_SECONDS
+    def look_up(question: Question[Any]) -> Any:
+        nonlocal can_only_hold
+        source = sources.of(question)
         cached = source.cached(question, request, policy)
-        if cached and source.cache_can_approve and cached.as_of > oldest:
-            return cached
-        if known := fetched.get(question):
-            return known if known.as_of > oldest else Known(_TOO_SLOW)
+        if cached and source.cache_can_approve and cached.as_of >= asked - MAX_AGE_SECONDS:
+            return cached.answer
+        if question in fetched:
+            return fetched[question].answer
         if cached and cached.as_of >= held_since:
-            return Known(cached.answer, -math.inf)
+            can_only_hold = True
+            return cached.answer
         raise _MustFetchError(question)
 
     def answer(question: Question[Any]) -> Any:
-        nonlocal expires
-        found, as_of = look_up(question)
-        expires = min(expires, as_of + MAX_AGE_SECONDS)
+        found = look_up(question)
         return found if decided_at is None or isinstance(found, Unknown) else as_it_was(question, found, decided_at)
 
     def as_it_was(question: Question[Any], found: Any, time: float) -> Any:
@@ -72,21 +71,22 @@ async def evaluate(
         return found.before(time) if is_client and isinstance(found, Node) else found
 
     while True:
-        started, expires, facts = loop_time(), math.inf, Facts(answer)
+        can_only_hold, facts = False, Facts(answer)
         now = sources.now() if decided_at is None else decided_at
         try:
             decision = decide(request, policy, facts, now)
         except _MustFetchError as stopped:
             question = stopped.question
         else:
-            if not decision.verdict.is_final or expires > -math.inf:
-                return Evaluation(request, policy, facts.consulted, now, decision, expires)
+            if not (decision.verdict.is_final and can_only_hold):
+                return Evaluation(request, policy, facts.consulted, now, decision, loop_time() + MAX_AGE_SECONDS)
             held_since = math.inf
             continue
         try:
             fetched[question] = await sources.of(question).fetch(question, request, policy)
         except NotReadyError as slow:
             if not wait:
+                sources.suspend(request, asked, slow.ready)
                 raise
             await asyncio.wait([slow.ready])
             fetched.clear()

@@ -1,96 +1,110 @@
-"""Facts about Nodes: from a watch for the controller, from one list for a command, and from a read of one Node."""
+"""Facts about Nodes."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from csr_approver.core.facts import AllHoldersOf, FreshNodeNamed, HoldersOf, NodeNamed, Question, Unknown
 from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.policy import Policy
-from csr_approver.core.request import Request
-from csr_approver.facts.source import Fixed, Known, OnChange, Source, Watched
-from csr_approver.kube.client import ApiError, Client, Json, well_formed
+from csr_approver.core.request import CLIENT_SIGNER, Request
+from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Fixed, Known, Source, Watched, describe_failed_read
+from csr_approver.kube.client import ApiError, Client, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.listing import list_by_name, list_objects
+from csr_approver.kube.informer import Informer, Unreadable, list_all
 from csr_approver.kube.resources import NODES, Permission
-from csr_approver.kube.watch import Handlers, Observer, Watch
 
-_QUESTIONS = (NodeNamed, HoldersOf, AllHoldersOf)
-
-
-def permissions(policy: Policy) -> Iterator[Permission]:
-    if policy.watches_nodes:
-        yield from (Permission("list", NODES), Permission("watch", NODES))
-    if policy.reads_fresh_nodes:
-        yield Permission("get", NODES)
+_NODES_PER_GET = 4  # A list costs about as much for this many Nodes as one get does.
 
 
-def _answer(index: NodeIndex, question: Question[Any]) -> Any:
-    if isinstance(question, AllHoldersOf):
-        return index.holders(question.subject, MOST_HOLDERS)
-    return index.holders(question.subject) if isinstance(question, HoldersOf) else index.get(question.subject)
+class Nodes(Watched):
+    questions = (NodeNamed, HoldersOf, AllHoldersOf)
 
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._index = NodeIndex()
+        observer = self.announcing(connection.observer)
+        self._informer = Informer[Node](connection.client, NODES, Node.from_json, self, observer=observer)
+        self._gets, self._gets_since = 0, -math.inf
 
-def fixed_nodes(nodes: NodeIndex | Unknown) -> Source:
-    return Fixed(lambda question: nodes if isinstance(nodes, Unknown) else _answer(nodes, question), _QUESTIONS)
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        return [Permission(verb, NODES) for verb in ("get", "list", "watch") if policy.watches_nodes]
 
+    def watches(self, policy: Policy) -> Iterable[Informer[Node]]:
+        return [self._informer] if policy.watches_nodes else []
 
-async def list_nodes(client: Client) -> NodeIndex:
-    """Raises ApiError."""
-    index = NodeIndex()
-
-    def put(item: Json) -> None:
-        index.put(item["metadata"]["name"], Node.from_json(item))
-
-    await list_objects(client, NODES, {}, put)
-    return index
-
-
-class WatchedNodes(Watched):
-    questions = _QUESTIONS
-
-    def __init__(self, client: Client, on_change: OnChange, observer: Observer) -> None:
-        self._client, self._on_change, self._index = client, on_change, NodeIndex()
-        handlers = Handlers(
-            key=lambda item: item["metadata"]["name"],
-            put=lambda item: self._put(item["metadata"]["name"], Node.from_json(item)),
-            delete=lambda name: self._put(name, None),
-            begin_list=lambda: {node.name for node in self._index},
-        )
-        self.watch = Watch(client, NODES, {}, handlers, observer)
+    def informer(self, policy: Policy) -> Informer[Node]:
+        return self._informer
 
     def answer(self, question: Question[Any], policy: Policy) -> Any:
-        return _answer(self._index, question)
+        return _answer(self._index, question, policy)
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        """One Node can be read at once. Who has an address cannot, and must wait for the watch."""
-        if isinstance(question, HoldersOf):
-            return await super().fetch(question, request, policy)
-        self.watch.prove()
-        asked = loop_time()
-        try:
-            item, _ = await list_by_name(self._client, NODES, question.subject)
-            with well_formed(NODES):
-                return Known(Node.from_json(item) if item else None, asked)
-        except ApiError as error:
-            return Known(Unknown(str(error)))
+        """A join needs only its own Node, and gets it. A burst of joins starts a list, which then serves them all."""
+        if request.signer == CLIENT_SIGNER and isinstance(question, NodeNamed) and self._informer.has_listed:
+            if loop_time() - self._gets_since > MAX_AGE_SECONDS:
+                self._gets, self._gets_since = 0, loop_time()
+            self._gets += 1
+            if self._gets > 1 + len(self._index) / _NODES_PER_GET:
+                self._informer.list()
+            known = await _get(self.connection.client, question.subject)
+            if not isinstance(known.answer, Unknown):
+                return known
+        return await super().fetch(question, request, policy)
 
-    def _put(self, name: str, node: Node | None) -> None:
+    def begin_list(self) -> set[str]:
+        return {node.name for node in self._index}
+
+    def put(self, name: str, value: Node | Unreadable | None) -> None:
+        node = _placeholder(value) if isinstance(value, Unreadable) else value
         if node != self._index.get(name):  # Most updates are heartbeats.
             moved = self._index.put(name, node)
             for question in (NodeNamed(name), *map(HoldersOf, moved)):
-                self._on_change(question)
+                self.connection.on_change(question)
 
 
 class FreshNodes(Source):
     questions = (FreshNodeNamed,)
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
-
     async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        asked = loop_time()
-        try:
-            with well_formed(NODES):
-                return Known(Node.from_json(await self._client.request("get", NODES, question.subject)), asked)
-        except ApiError as error:
-            return Known(None if error.status == 404 else Unknown(str(error)), asked)
+        return await _get(self.connection.client, question.subject)
+
+
+def fixed_nodes(nodes: NodeIndex | Unknown) -> Source:
+    """For a command that has listed them itself."""
+    return Fixed(lambda question: nodes if isinstance(nodes, Unknown) else _answer(nodes, question), Nodes.questions)
+
+
+def node_index(nodes: Iterable[Node], unreadable: Iterable[Unreadable] = ()) -> NodeIndex:
+    index = NodeIndex()
+    for node in (*nodes, *map(_placeholder, unreadable)):
+        index.put(node.name, node)
+    return index
+
+
+async def list_nodes(client: Client) -> NodeIndex:
+    """Raises ApiError."""
+    listing = await list_all(client, NODES, Node.from_json)
+    return node_index(listing.items, listing.unreadable)
+
+
+def _placeholder(unreadable: Unreadable) -> Node:
+    """It keeps the name, and all else about it is unknown."""
+    return Node(unreadable.name, (), {}, "", live=True, oversized=True)
+
+
+def _answer(index: NodeIndex, question: Question[Any], policy: Policy | None = None) -> Any:
+    if isinstance(question, AllHoldersOf):
+        return index.holders(question.subject, MOST_HOLDERS)
+    return index.holders(question.subject) if isinstance(question, HoldersOf) else index.get(question.subject)
+
+
+async def _get(client: Client, name: str) -> Known:
+    asked = loop_time()
+    try:
+        item = await client.get(NODES, name)
+        with well_formed(NODES):
+            return Known(Node.from_json(item) if item else None, asked)
+    except ApiError as error:
+        return Known(Unknown(describe_failed_read(error)), asked)

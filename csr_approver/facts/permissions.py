@@ -3,7 +3,7 @@
 from csr_approver.core.decide import review_resource
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import NODE_PREFIX, NODES_GROUP, Requester
-from csr_approver.facts import nodes, reviews
+from csr_approver.facts import reviews, sources
 from csr_approver.facts.reviews import grant_commands
 from csr_approver.kube import lease
 from csr_approver.kube.client import Client, well_formed
@@ -24,7 +24,7 @@ _ANY_NODE = Requester(f"{NODE_PREFIX}any-node", (NODES_GROUP, "system:authentica
 
 
 def required(policy: Policy, dry_run: bool, lease_namespace: str | None) -> list[Permission]:
-    needs = [Permission("list", CSRS), Permission("watch", CSRS), reviews.PERMISSION, *nodes.permissions(policy)]
+    needs = [*(Permission(verb, CSRS) for verb in ("get", "list", "watch")), *sources.permissions(policy)]
     if not dry_run:
         needs += [Permission("patch", APPROVAL), *(Permission("approve", SIGNERS, name) for name in policy.signers)]
         needs.append(Permission("create", EVENTS))

@@ -1,7 +1,7 @@
 """SubjectAccessReviews: may this requester have such a certificate?"""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from csr_approver.cache import BoundedCache
@@ -9,7 +9,7 @@ from csr_approver.core.facts import Question, Review, ReviewOf, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import NODES_GROUP, Request, Requester
 from csr_approver.documents import MIB
-from csr_approver.facts.source import Known, OnChange, Source
+from csr_approver.facts.source import Connection, Known, Source
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.resources import CSRS, REVIEWS, Permission
@@ -41,15 +41,15 @@ class Reviews(Source):
     questions = (ReviewOf,)
     cache_can_approve = False  # Nothing tells us when a role is revoked.
 
-    def __init__(
-        self,
-        client: Client,
-        on_change: OnChange = lambda _: None,
-        on_answer: Callable[[AccessReview, Review | Unknown], None] = lambda *_: None,
-    ) -> None:
-        self._client, self._on_change, self._on_answer = client, on_change, on_answer
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.on_answer: Callable[[AccessReview, Review | Unknown], None] = lambda *_: None
         self._cache: BoundedCache[AccessReview, Known] = BoundedCache(4 * MIB)
         self._in_flight: dict[AccessReview, asyncio.Future[Known]] = {}
+
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        return [PERMISSION]
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         return self._cache.get(AccessReview(request.requester, question.subject))
@@ -70,16 +70,16 @@ class Reviews(Source):
         known, asked = Known(Unknown("the review was interrupted")), loop_time()
         try:
             wanted = Permission("create", CSRS._replace(subresource=review.subresource))
-            known = Known(await ask_review(self._client, review.requester, wanted), asked)
+            known = Known(await ask_review(self.connection.client, review.requester, wanted), asked)
         except ApiError as error:
             known = Known(Unknown(str(error)))
         else:
             self._cache.put(review, known, _CACHED_BYTES)
             if known.answer.allowed:
-                self._on_change(review)
+                self.connection.on_change(review)
         finally:
             self._in_flight.pop(review).set_result(known)
-        self._on_answer(review, known.answer)
+        self.on_answer(review, known.answer)
         return known
 
 

@@ -1,26 +1,49 @@
-"""What a source of facts is, and the set of sources that one cluster has."""
+"""What a source of facts is. sources.py names them all."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from csr_approver.cache import BoundedCache
 from csr_approver.core.facts import QUESTIONS, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
+from csr_approver.kube.client import ApiError, Client, Json
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.watch import Watch
+from csr_approver.kube.informer import Informer, Observer
+from csr_approver.kube.resources import Permission, Resource
 
-MAX_AGE_SECONDS = 10  # of any fact under an approval or a denial
+if TYPE_CHECKING:
+    from csr_approver.facts.machines import MachineScope
 
-# A source calls this with a topic, when answers under that topic have changed.
+T = TypeVar("T")
+S = TypeVar("S", bound="Source")
+
+# Under an approval or a denial, each read began at most this long before the evaluation asked for it.
+MAX_AGE_SECONDS = 10
+FILES_CANNOT_TELL = Unknown("files cannot tell")
+_MAX_WAITING = 20_000
+
 OnChange = Callable[[Hashable], None]
+# Calls back with each object of that resource in the files of -f.
+ListFiles = Callable[[Resource, Callable[[Json], None]], None]
+
+
+class Connection(NamedTuple):
+    """What a source gets to reach one cluster."""
+
+    client: Client
+    machines: "MachineScope"
+    on_change: Callable[[Hashable], None] = lambda _: None  # takes a topic, when answers under it have changed
+    observer: Observer = Observer()
 
 
 class Known(NamedTuple):
     answer: Any
-    as_of: float = math.inf  # when it was last shown to be true, by `loop_time`; by default it never ages
+    as_of: float = math.inf  # when the read began, by `loop_time`; by default it never ages
 
 
 class NotReadyError(Exception):
@@ -33,6 +56,26 @@ class NotReadyError(Exception):
 class Source:
     questions: tuple[type[Question[Any]], ...]
     cache_can_approve = True  # If not, a cached answer can only keep a request pending.
+
+    def __init__(self, connection: Any = None) -> None:
+        self.connection: Connection = connection if isinstance(connection, Connection) else Connection(connection, None)  # type: ignore[arg-type]
+
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        """What it needs in the cluster whose CSRs are judged."""
+        return ()
+
+    @classmethod
+    def from_files(cls, files: ListFiles, policy: Policy) -> "Source":
+        """What stands in for it when there is no connection."""
+        return Fixed(lambda _: FILES_CANNOT_TELL, cls.questions)
+
+    def watches(self, policy: Policy) -> Iterable[Informer[Any]]:
+        """The controller runs these. A command does not, and they then list when they are asked."""
+        return ()
+
+    async def run(self) -> None:
+        """Any other work that the controller keeps going for it."""
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         """Whatever its age."""
@@ -60,38 +103,125 @@ class Fixed(Source):
 
 
 class Watched(Source):
-    """Answers from a cache that a watch keeps. It announces each changed question, and itself after each proof."""
+    """Answers from an informer's index. It announces each changed question, and itself after each list."""
 
-    watch: Watch
+    def informer(self, policy: Policy) -> Informer[Any]:
+        raise NotImplementedError
 
     def answer(self, question: Question[Any], policy: Policy) -> Any:
         raise NotImplementedError
 
+    def why_unknown(self, error: ApiError) -> str:
+        return describe_failed_read(error)
+
+    def announcing(self, observer: Observer) -> Observer:
+        """For its informer, so that the requests that were held by a failed list are judged again."""
+
+        def worked(informer: Informer[Any]) -> None:
+            observer.worked(informer)
+            self.connection.on_change(self)
+
+        return observer._replace(worked=worked)
+
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        watch = self.watch
-        if watch.error:
-            return Known(Unknown(f"the watch of {watch.resource} is failing: {watch.error}"))
-        if MAX_AGE_SECONDS / 2 < loop_time() - watch.as_of < MAX_AGE_SECONDS:
-            watch.prove()  # in good time, so that a steady stream of requests never waits
-        return Known(self.answer(question, policy), watch.as_of) if watch.has_listed else None
+        informer = self.informer(policy)
+        if informer.error:
+            return Known(Unknown(self.why_unknown(informer.error)))
+        return Known(self.answer(question, policy), informer.as_of) if informer.has_listed else None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        raise NotReadyError(self.watch.prove())
+        raise NotReadyError(self.informer(policy).list())
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...]:
-        return (question, self.watch) if self.watch.awaits_proof else (question,)
+        return (question, self) if isinstance(answer, Unknown) else (question,)
+
+
+class Polled(Source, Generic[T]):
+    """Has no watch. Requests share one read, and a request that its answer holds is retried with backoff."""
+
+    _reading: asyncio.Task[None] | None = None
+    _found: T | Unknown
+    _began = _ended = -math.inf  # of the last read
+
+    async def read(self) -> T:
+        """Raises ApiError."""
+        raise NotImplementedError
+
+    def answer(self, question: Question[Any], found: T, policy: Policy) -> Any:
+        raise NotImplementedError
+
+    def holds(self, question: Question[Any], answer: Any) -> bool:
+        """Whether this answer could be what holds a request. A hold for another reason reads nothing again."""
+        return True
+
+    def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
+        if self._ended == -math.inf:
+            return None
+        answer = self._found if isinstance(self._found, Unknown) else self.answer(question, self._found, policy)
+        if loop_time() - self._ended >= MAX_AGE_SECONDS and self.topics(question, answer, request) is None:
+            return None
+        return Known(answer, self._began)
+
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        raise NotReadyError(self._reading)
+
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
+        return None if isinstance(answer, Unknown) or self.holds(question, answer) else ()
+
+    async def _read(self) -> None:
+        began = loop_time()
+        try:
+            self._found = await self.read()
+        except ApiError as error:
+            self._found = Unknown(describe_failed_read(error))
+        except Exception as error:
+            self._found = Unknown(f"a fault in csr-approver ({type(error).__name__})")
+            self.connection.observer.crashed(error)
+        self._began, self._ended = began, loop_time()
+
+
+def describe_failed_read(error: ApiError) -> str:
+    if error.request is None:
+        return str(error)
+    return f"missing permission: {error.request}" if error.status == 403 else f"cannot {error.request}: {error}"
+
+
+@dataclass(slots=True)
+class _Wait:
+    asked: float
+    ended: float = math.inf
 
 
 class Sources:
+    """Those of one cluster."""
+
     def __init__(self, *sources: Source, now: Callable[[], float] = time.time) -> None:
         """A later source replaces an earlier one for the questions that both answer. `now` is the cluster's clock."""
-        self.now = now
-        self._all = sources
+        self.now, self.all = now, sources
         self._by_question = {kind: source for source in sources for kind in source.questions}
+        self._waits: BoundedCache[str, _Wait] = BoundedCache(_MAX_WAITING)  # by the request's UID
 
     def of(self, question: Question[Any]) -> Source:
         """Raises KeyError if it has none."""
         return self._by_question[type(question)]
 
+    def get(self, kind: type[S]) -> S:
+        return next(source for source in self.all if isinstance(source, kind))
+
     def replacing(self, *sources: Source) -> "Sources":
-        return Sources(*self._all, *sources, now=self.now)
+        return Sources(*self.all, *sources, now=self.now)
+
+    def watches(self, policy: Policy) -> list[Informer[Any]]:
+        return [informer for source in self.all for informer in source.watches(policy)]
+
+    def suspend(self, request: Request, asked: float, ready: asyncio.Future[Any]) -> None:
+        """The evaluation that began at `asked` gives its worker back, to wait for a read."""
+        self._waits.put(request.uid, wait := _Wait(asked), 1)
+        ready.add_done_callback(lambda _: setattr(wait, "ended", loop_time()))
+
+    def resume(self, request: Request) -> float:
+        """When its evaluation began. Waiting for a read does not age that read, so a slow list is of use."""
+        wait, now = self._waits.pop(request.uid), loop_time()
+        return wait.asked if wait and now - wait.ended < MAX_AGE_SECONDS else now

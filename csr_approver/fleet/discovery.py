@@ -7,23 +7,24 @@ from base64 import b64decode
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from csr_approver.controller.tasks import Tasks, in_parallel
 from csr_approver.core.machine import ClusterKey
 from csr_approver.errors import ConfigError
 from csr_approver.facts.machines import MachineScope
-from csr_approver.facts.management import Management, describe
+from csr_approver.facts.management import Management
 from csr_approver.fleet.config import ClusterConfig, Clusters, Document
 from csr_approver.fleet.named_policies import ANNOTATION, FollowedPolicies
-from csr_approver.kube.client import ApiError, Client, Json, well_formed
+from csr_approver.kube.answers import UnreadableError
+from csr_approver.kube.client import ApiError, Json, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.listing import list_objects
+from csr_approver.kube.informer import Informer, Observer, Unreadable
 from csr_approver.kube.resources import CLUSTERS, SECRETS, Resource
-from csr_approver.kube.watch import Handlers, Watch
+from csr_approver.tasks import Tasks, in_parallel
 from csr_approver.text import listed, shown
 
-_DISTRUST = "put the credentials inline, which is all that a discovered kubeconfig may use"
+_USE_INLINE_CREDENTIALS = "put the credentials inline, which is all that a discovered kubeconfig may use"
 _LOOK_EVERY_SECONDS = 1
 # Cluster API's Secrets cannot be watched, so each is read again and again.
 _MIN_SECONDS_BETWEEN_READS = 5
@@ -48,6 +49,25 @@ class _Found:
     read_error: str = ""
 
 
+class _Namespace:
+    """The index of one namespace's informer, or of all. Every namespace writes to the same two dictionaries."""
+
+    def __init__(self, name: str, found: dict[str, _Found], unreadable: dict[str, Unreadable]) -> None:
+        self._prefix, self._found, self._unreadable = name and f"{name}/", found, unreadable
+
+    def begin_list(self) -> set[str]:
+        return {name for name in (*self._found, *self._unreadable) if name.startswith(self._prefix)}
+
+    def put(self, name: str, value: _Found | Unreadable | None) -> None:
+        """One that cannot be read is not served, since nothing says which policy it has chosen."""
+        self._found.pop(name, None)
+        self._unreadable.pop(name, None)
+        if isinstance(value, Unreadable):
+            self._unreadable[name] = value
+        elif value:
+            self._found[name] = value
+
+
 class _Discovery:
     is_fleet = True
     resource: Resource
@@ -57,6 +77,7 @@ class _Discovery:
         self._resources = [self.resource._replace(namespace=name) for name in sorted({*search.namespaces}) or [""]]
         self._query = {"labelSelector": search.selector} if search.selector else {}
         self._found: dict[str, _Found] = {}  # by NAMESPACE/NAME
+        self._unreadable: dict[str, Unreadable] = {}
 
     async def check(self) -> None:
         for name in self._search.namespaces:
@@ -65,46 +86,42 @@ class _Discovery:
         await self._management.credentials.get()
 
     async def read(self) -> Clusters:
-        async with self._management.connect() as client:
-            for resource in self._resources:
-                try:
-                    await list_objects(client, resource, self._query, self._put)
-                except ApiError as error:
-                    return Clusters(None, describe(client, "list", resource, error))
-            await self._read_kubeconfigs(client, lambda _: False)
-        configs = {name: self._config(name, self._found[name]) for name in sorted(self._found)}
+        for informer in self._informers(Observer()):
+            await informer.list()
+            if informer.error:
+                return Clusters(None, self._management.describe("list", informer.resource, informer.error))
+        await self._read_kubeconfigs(lambda _: False)
+        found = self._found | {name: _Found("", None, read_error=str(one)) for name, one in self._unreadable.items()}
+        configs = {name: self._config(name, found[name]) for name in sorted(found)}
         problem = self._policies.problem
         return Clusters(configs, problem if configs else self._nothing_found(), is_healthy=not problem)
 
     async def follow(self, is_failing: Callable[[str], bool]) -> AsyncGenerator[Clusters]:
-        async with self._management.connect() as client:
-            watches, tasks = [self._watch(client, resource) for resource in self._resources], Tasks()
-            for watch in watches:
-                tasks.start(watch, watch.run)
-            try:
-                while True:
-                    await asyncio.wait([tasks.fault], timeout=_LOOK_EVERY_SECONDS)
-                    if tasks.fault.done():
-                        raise tasks.fault.result()
-                    for watch in watches:
-                        if watch.error and watch.error.status == 400 and not watch.has_listed:
-                            raise ConfigError(f"the API server refuses --discover-selector: {watch.error}")
-                    # Asked first, because a list that ends during the reads brings Clusters that they do not cover.
-                    is_synced = all(watch.synced for watch in watches)
-                    await self._read_kubeconfigs(client, is_failing)
-                    await asyncio.to_thread(self._policies.read_again)
-                    yield self._clusters(is_synced)
-            finally:
-                await tasks.stop_all()
+        informers, tasks = self._informers(self._management.observer), Tasks()
+        for informer in informers:
+            tasks.start(informer, partial(informer.run, is_periodic=True))
+        try:
+            while True:
+                await asyncio.wait([tasks.fault], timeout=_LOOK_EVERY_SECONDS)
+                if tasks.fault.done():
+                    raise tasks.fault.result()
+                for informer in informers:
+                    if informer.error and informer.error.status == 400 and not informer.has_listed:
+                        raise ConfigError(f"the API server refuses --discover-selector: {informer.error}")
+                # Asked first, because a list that ends during the reads brings Clusters that they do not cover.
+                is_synced = all(informer.synced for informer in informers)
+                await self._read_kubeconfigs(is_failing)
+                await asyncio.to_thread(self._policies.read_again)
+                yield self._clusters(is_synced)
+        finally:
+            await tasks.stop_all()
 
-    def _watch(self, client: Client, resource: Resource) -> Watch:
-        prefix = f"{resource.namespace}/" if resource.namespace else ""
+    def _informers(self, observer: Observer) -> list[Informer[_Found]]:
+        def informer(resource: Resource) -> Informer[_Found]:
+            index = _Namespace(resource.namespace, self._found, self._unreadable)
+            return Informer(self._management.client, resource, self._read, index, self._query, observer)
 
-        def delete(name: str) -> None:
-            self._found.pop(name, None)
-
-        handlers = Handlers(_name, self._put, delete, lambda: {name for name in self._found if name.startswith(prefix)})
-        return Watch(client, resource, self._query, handlers, self._management.observer(client, lambda _: None))
+        return [informer(resource) for resource in self._resources]
 
     def _clusters(self, is_synced: bool) -> Clusters:
         """A Cluster has no Secret at the start and at the end of its life, which is no reason for an alert."""
@@ -125,16 +142,18 @@ class _Discovery:
     def _config(self, name: str, found: _Found) -> ClusterConfig:
         kubeconfig = found.kubeconfig or Document(name, found.read_error or f"there is no Secret {name}-kubeconfig")
         policy = self._policies.current.choose(found.policy_name)
-        return ClusterConfig(kubeconfig, policy, self._machines_of(name), _DISTRUST, policy_is_chosen=True)
+        return ClusterConfig(
+            kubeconfig, policy, self._machines_of(name), _USE_INLINE_CREDENTIALS, policy_is_chosen=True
+        )
 
     def _nothing_found(self) -> str:
         labelled = f" with the labels {self._search.selector}" if self._search.selector else ""
         return f"found no {listed([str(resource) for resource in self._resources])}{labelled}"
 
-    def _put(self, item: Json) -> None:
+    def _read(self, item: Json) -> _Found:
         raise NotImplementedError
 
-    async def _read_kubeconfigs(self, client: Client, is_failing: Callable[[str], bool]) -> None:
+    async def _read_kubeconfigs(self, is_failing: Callable[[str], bool]) -> None:
         """Those that the listed objects do not hold themselves."""
 
     def _machines_of(self, name: str) -> MachineScope:
@@ -149,11 +168,9 @@ class SecretDiscovery(_Discovery):
             raise ConfigError("--discover secrets needs --discover-selector, to say which Secrets hold kubeconfigs")
         await super().check()
 
-    def _put(self, item: Json) -> None:
+    def _read(self, item: Json) -> _Found:
         keys = (self._search.key,) if self._search.key else ("kubeconfig", "value")
-        self._found[_name(item)] = _Found(
-            item["metadata"]["resourceVersion"], _policy_name(item), _kubeconfig(item, keys)
-        )
+        return _Found(item["metadata"]["resourceVersion"], _policy_name(item), _kubeconfig(item, keys))
 
     def _machines_of(self, name: str) -> MachineScope:
         """Any Secret can choose any policy. So where namespaces may have different owners, each keeps to its own."""
@@ -166,16 +183,17 @@ class ClusterApiDiscovery(_Discovery):
 
     resource = CLUSTERS
 
-    def _put(self, item: Json) -> None:
+    def _read(self, item: Json) -> _Found:
         version = item["metadata"]["resourceVersion"]
-        found = self._found.setdefault(_name(item), _Found(version, _policy_name(item)))
+        found = self._found.get(_name(item)) or _Found(version, _policy_name(item))
         if found.version != version:
             found.version, found.policy_name, found.read_at = version, _policy_name(item), -math.inf
+        return found
 
     def _machines_of(self, name: str) -> MachineScope:
-        return MachineScope(self._management, ClusterKey(*name.split("/")), all_namespaces=not self._search.namespaces)
+        return MachineScope(self._management, ClusterKey(*name.split("/")))
 
-    async def _read_kubeconfigs(self, client: Client, is_failing: Callable[[str], bool]) -> None:
+    async def _read_kubeconfigs(self, is_failing: Callable[[str], bool]) -> None:
         """Those of new and changed Clusters, and a few more. Clusters in trouble take turns apart from the rest."""
         due: list[tuple[str, _Found]] = []
         turns: Counter[bool] = Counter()
@@ -186,21 +204,23 @@ class ClusterApiDiscovery(_Discovery):
             elif loop_time() - found.read_at >= _MIN_SECONDS_BETWEEN_READS and turns[in_trouble] < _READS_PER_LOOK:
                 turns[in_trouble] += 1
                 due.append((name, found))
-        await in_parallel(lambda item: self._read_kubeconfig(client, *item), due, _READS_AT_ONCE)
+        await in_parallel(lambda item: self._read_kubeconfig(*item), due, _READS_AT_ONCE)
 
-    async def _read_kubeconfig(self, client: Client, name: str, found: _Found) -> None:
+    async def _read_kubeconfig(self, name: str, found: _Found) -> None:
         namespace, cluster = name.split("/")
         secrets = SECRETS._replace(namespace=namespace)
         found.read_at = loop_time()
         try:
-            secret = await client.request("get", secrets, f"{cluster}-kubeconfig")
+            secret = await self._management.client.request("get", secrets, f"{cluster}-kubeconfig")
             with well_formed(secrets):
                 found.kubeconfig, found.read_error = _kubeconfig(secret, (self._search.key or "value",)), ""
+        except UnreadableError as error:
+            found.kubeconfig, found.read_error = Document(name, str(error)), ""
         except ApiError as error:
             if error.status == 404:
                 found.kubeconfig, found.read_error = None, ""
             else:
-                found.read_error = describe(client, "get", secrets, error)
+                found.read_error = self._management.describe("get", secrets, error)
 
 
 MODES = {"cluster-api": ClusterApiDiscovery, "secrets": SecretDiscovery}

@@ -102,7 +102,7 @@ class Informer(Generic[T]):
         self.period: float = RELIST_SECONDS  # between lists, where they are repeated
         self.error: ApiError | None = None  # of the last list
         self._watch_error: ApiError | None = None
-        self._client, self._query, self._observer = client, query or {}, observer or Observer()
+        self.client, self._query, self._observer = client, query or {}, observer or Observer()
         self._transform, self._index, self._key = transform, index, key
         self._list_task: asyncio.Task[None] | None = None
         self._running_list: _RunningList | None = None
@@ -175,7 +175,7 @@ class Informer(Generic[T]):
             running.versions = {key: version for key, version in running.versions.items() if version > running.version}
 
         try:
-            await list_objects(self._client, self.resource, self._query, on_object, on_page)
+            await list_objects(self.client, self.resource, self._query, on_object, on_page)
         except ApiError as error:
             self._list_failed(error)
             return
@@ -195,7 +195,7 @@ class Informer(Generic[T]):
         if self.error is None:
             self.relist()  # Whoever asked for this list, `run` now repeats it until it works.
         self.error = error
-        self._client.reconnect()
+        self.client.reconnect()
         self._observer.failed("list", self.resource, error)
 
     # The watch
@@ -233,7 +233,7 @@ class Informer(Generic[T]):
         seconds = random.randint(*WATCH_SECONDS)
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         query |= self._query | {"resourceVersion": self._watched_version}
-        async with self._client.stream("watch", self.resource, query, seconds + CATCH_UP_SECONDS) as chunks:
+        async with self.client.stream("watch", self.resource, query, seconds + CATCH_UP_SECONDS) as chunks:
             steady = asyncio.get_running_loop().call_later(STEADY_SECONDS, self._watch_works)
             try:
                 async for line in _lines(chunks):
@@ -275,7 +275,7 @@ class Informer(Generic[T]):
                 "behind etcd or have lost it, or a proxy may have stalled the watch. Watching on a new connection"
             )
             self._observer.restarted(self.resource)
-            self._client.reconnect()
+            self.client.reconnect()
             self._end_watch()
 
     def _end_watch(self) -> None:
