@@ -14,7 +14,6 @@ from csr_approver.controller.resync import resync
 from csr_approver.controller.scheduler import Result, Retry, Scheduler
 from csr_approver.controller.setup_check import SetupCheck
 from csr_approver.controller.store import Entry, Key, Store
-from csr_approver.controller.target import Target
 from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
@@ -23,6 +22,7 @@ from csr_approver.core.request import Request
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection
 from csr_approver.facts.sources import live_sources
+from csr_approver.facts.target import Target
 from csr_approver.kube.budget import Budget
 from csr_approver.kube.client import ApiError, Call, Client, Json
 from csr_approver.kube.informer import Informer, Observer, Unreadable

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from csr_approver.core.facts import AllHoldersOf, FreshNodeNamed, HoldersOf, NodeNamed, Question, Unknown
-from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
+from csr_approver.core.node import FIRST_HOLDERS, MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, Request
-from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Fixed, Known, Source, Watched, describe_failed_read
+from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Known, Source, Watched, describe_failed_read
 from csr_approver.kube.client import ApiError, Client, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer, Unreadable, list_all
@@ -57,7 +57,7 @@ class Nodes(Watched):
         return {node.name for node in self._index}
 
     def put(self, name: str, value: Node | Unreadable | None) -> None:
-        node = _placeholder(value) if isinstance(value, Unreadable) else value
+        node = Node.unreadable(name) if isinstance(value, Unreadable) else value
         if node != self._index.get(name):  # Most updates are heartbeats.
             moved = self._index.put(name, node)
             for question in (NodeNamed(name), *map(HoldersOf, moved)):
@@ -71,14 +71,24 @@ class FreshNodes(Source):
         return await _get(self.connection.client, question.subject)
 
 
-def fixed_nodes(nodes: NodeIndex | Unknown) -> Source:
+class FixedNodes(Source):
     """For a command that has listed them itself."""
-    return Fixed(lambda question: nodes if isinstance(nodes, Unknown) else _answer(nodes, question), Nodes.questions)
+
+    questions = Nodes.questions
+
+    def __init__(self, nodes: NodeIndex | Unknown) -> None:
+        self._nodes = nodes
+
+    def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known:
+        return Known(self._nodes if isinstance(self._nodes, Unknown) else _answer(self._nodes, question, policy))
+
+
+fixed_nodes = FixedNodes
 
 
 def node_index(nodes: Iterable[Node], unreadable: Iterable[Unreadable] = ()) -> NodeIndex:
     index = NodeIndex()
-    for node in (*nodes, *map(_placeholder, unreadable)):
+    for node in (*nodes, *(Node.unreadable(one.name) for one in unreadable)):
         index.put(node.name, node)
     return index
 
@@ -89,15 +99,11 @@ async def list_nodes(client: Client) -> NodeIndex:
     return node_index(listing.items, listing.unreadable)
 
 
-def _placeholder(unreadable: Unreadable) -> Node:
-    """It keeps the name, and all else about it is unknown."""
-    return Node(unreadable.name, (), {}, "", live=True, oversized=True)
-
-
-def _answer(index: NodeIndex, question: Question[Any], policy: Policy | None = None) -> Any:
-    if isinstance(question, AllHoldersOf):
-        return index.holders(question.subject, MOST_HOLDERS)
-    return index.holders(question.subject) if isinstance(question, HoldersOf) else index.get(question.subject)
+def _answer(index: NodeIndex, question: Question[Any], policy: Policy) -> Any:
+    if not isinstance(question, HoldersOf):
+        return index.get(question.subject)
+    most = MOST_HOLDERS if isinstance(question, AllHoldersOf) else FIRST_HOLDERS
+    return index.holders(question.subject, most, policy.control_plane_label)
 
 
 async def _get(client: Client, name: str) -> Known:

@@ -11,16 +11,17 @@ from functools import partial
 from typing import NamedTuple
 
 from csr_approver.core.machine import ClusterKey
+from csr_approver.documents import Document
 from csr_approver.errors import ConfigError
 from csr_approver.facts.machines import MachineScope
 from csr_approver.facts.management import Management
-from csr_approver.fleet.config import ClusterConfig, Clusters, Document
-from csr_approver.fleet.named_policies import ANNOTATION, FollowedPolicies
+from csr_approver.fleet.config import ClusterConfig, Clusters
 from csr_approver.kube.answers import UnreadableError
 from csr_approver.kube.client import ApiError, Json, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer, Observer, Unreadable
 from csr_approver.kube.resources import CLUSTERS, SECRETS, Resource
+from csr_approver.policy.store import ANNOTATION, Policies
 from csr_approver.tasks import Tasks, in_parallel
 from csr_approver.text import listed, shown
 
@@ -72,7 +73,7 @@ class _Discovery:
     is_fleet = True
     resource: Resource
 
-    def __init__(self, management: Management, search: Search, policies: FollowedPolicies) -> None:
+    def __init__(self, management: Management, search: Search, policies: Policies) -> None:
         self._management, self._search, self._policies = management, search, policies
         self._resources = [self.resource._replace(namespace=name) for name in sorted({*search.namespaces}) or [""]]
         self._query = {"labelSelector": search.selector} if search.selector else {}
@@ -141,10 +142,8 @@ class _Discovery:
 
     def _config(self, name: str, found: _Found) -> ClusterConfig:
         kubeconfig = found.kubeconfig or Document(name, found.read_error or f"there is no Secret {name}-kubeconfig")
-        policy = self._policies.current.choose(found.policy_name)
-        return ClusterConfig(
-            kubeconfig, policy, self._machines_of(name), _USE_INLINE_CREDENTIALS, policy_is_chosen=True
-        )
+        policy = self._policies.choose(found.policy_name)
+        return ClusterConfig(kubeconfig, policy, self._machines_of(name), _USE_INLINE_CREDENTIALS, is_discovered=True)
 
     def _nothing_found(self) -> str:
         labelled = f" with the labels {self._search.selector}" if self._search.selector else ""
