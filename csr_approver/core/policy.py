@@ -278,10 +278,6 @@ class Policy(Section):
 
     @property
     def watches_nodes(self) -> bool:
-        """The chart's RBAC follows this and the next, so they depend only on what a template can see."""
+        """The chart's RBAC follows this, so it depends only on what a template can see."""
         protects = "node-client" in self.recognizers and self.bootstrap.protect_nodes != "none"
         return protects or "node-serving" in self.recognizers or bool(self.rules)
-
-    @property
-    def reads_fresh_nodes(self) -> bool:
-        return "node-serving" in self.recognizers and self.serving.match_node_addresses and self.deny != "never"

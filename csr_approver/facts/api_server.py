@@ -1,20 +1,27 @@
-"""The API server's own names and IPs, from the certificates that our connections have seen."""
+"""The API server's own names and IPs: in the certificates that our connections have seen, and in what it publishes."""
 
 import asyncio
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from cryptography import x509
+from yarl import URL
 
 from csr_approver.core.addresses import canonical
 from csr_approver.core.facts import ApiServerAddresses, ApiServerEndpoints, ApiServerHost, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
-from csr_approver.facts.source import Known, OnChange, Source
-from csr_approver.kube.client import ApiError, Client
+from csr_approver.documents import load_mapping
+from csr_approver.errors import ConfigError
+from csr_approver.facts.source import FILES_CANNOT_TELL, Connection, Fixed, Known, ListFiles, Polled, Source
+from csr_approver.kube.client import ApiError, Json, well_formed
+from csr_approver.kube.resources import CONFIG_MAPS, Permission, Resource
+
+_SLICE = Permission("get", Resource("discovery.k8s.io", "endpointslices", "default", is_namespaced=True), "kubernetes")
+_CLUSTER_INFO = Permission("get", CONFIG_MAPS._replace(namespace="kube-public"), "cluster-info")
 
 LOOK_EVERY_SECONDS = 30
 FORGET_AFTER_SECONDS = 300
@@ -26,10 +33,15 @@ _MAX_CONNECTIONS_PER_LOOK = 32
 class ApiServer(Source):
     questions = (ApiServerAddresses, ApiServerHost, ApiServerEndpoints)
 
-    def __init__(self, client: Client) -> None:
-        self._client, self._host = client, Known(canonical(client.host))
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._client, self._host = self.connection.client, Known(canonical(self.connection.client.host))
         self._is_asked = False  # since the last look
         self._misses: dict[bytes, int] = {}  # for each certificate, the looks in a row that did not find it
+
+    @classmethod
+    def from_files(cls, files: ListFiles, policy: Policy) -> Source:
+        return Fixed(lambda question: "" if isinstance(question, ApiServerHost) else FILES_CANNOT_TELL, cls.questions)
 
     @property
     def addresses(self) -> tuple[str, ...] | Unknown:
@@ -46,7 +58,7 @@ class ApiServer(Source):
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...]:
         return () if isinstance(question, ApiServerHost) else (question,)
 
-    async def run(self, on_change: OnChange) -> None:
+    async def run(self) -> None:
         """Forget a certificate that new connections no longer show. Those that stay open cannot tell."""
         announced = self.addresses
         while True:
@@ -60,7 +72,7 @@ class ApiServer(Source):
                     self._forget_old(certificates)
             if (addresses := self.addresses) != announced:
                 announced = addresses
-                on_change(ApiServerAddresses())
+                self.connection.on_change(ApiServerAddresses())
 
     def _forget_old(self, certificates: dict[bytes, float]) -> None:
         """Counts looks and not seconds, so that time in which we did not look is held against no certificate."""
@@ -85,3 +97,46 @@ def _addresses_in(certificates: frozenset[bytes]) -> tuple[str, ...] | Unknown:
             canonical(str(san.value)) for san in sans.value if isinstance(san, x509.DNSName | x509.IPAddress)
         )
     return tuple(sorted(addresses))
+
+
+class PublishedAddresses(Polled[tuple[str, ...]]):
+    """Where the cluster tells pods and new nodes to find the API server. A proxy in front of us hides none of it."""
+
+    questions = (ApiServerEndpoints,)
+
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        return (_SLICE, _CLUSTER_INFO) if "node-serving" in policy.recognizers else ()
+
+    @classmethod
+    def from_files(cls, files: ListFiles, policy: Policy) -> Source:
+        return Fixed(lambda _: None, cls.questions)
+
+    async def read(self) -> tuple[str, ...]:
+        addresses: set[str] = set()
+        for (_, resource, name), addresses_in in ((_SLICE, _endpoints), (_CLUSTER_INFO, _servers)):
+            if item := await self.connection.client.get(resource, name):
+                with well_formed(resource):
+                    addresses.update(map(canonical, addresses_in(item)))
+        return tuple(sorted(addresses))
+
+    def answer(self, question: Question[Any], found: tuple[str, ...], policy: Policy) -> tuple[str, ...]:
+        return found
+
+    def holds(self, question: Question[Any], answer: Any) -> bool:
+        return False  # They seldom change, and every hold is judged again in time.
+
+
+def _endpoints(endpoint_slice: Json) -> Iterator[str]:
+    return (address for endpoint in endpoint_slice.get("endpoints") or () for address in endpoint["addresses"])
+
+
+def _servers(cluster_info: Json) -> Iterator[str]:
+    try:
+        kubeconfig = load_mapping((cluster_info.get("data") or {}).get("kubeconfig", "").encode(), "it")
+    except ConfigError:
+        raise ApiError(0, "the kubeconfig in kube-public/cluster-info is not valid YAML; correct it") from None
+    for entry in kubeconfig.get("clusters") or ():
+        server = entry["cluster"].get("server") or ""
+        if host := URL(server if "://" in server else f"https://{server}").raw_host:
+            yield host

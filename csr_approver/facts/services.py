@@ -1,0 +1,65 @@
+"""The cluster's Services and ServiceCIDRs, listed when a serving request needs them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from csr_approver.core.facts import Question, ServiceRanges, ServicesWith
+from csr_approver.core.policy import Policy
+from csr_approver.core.service import ServiceIndex
+from csr_approver.facts.source import Fixed, ListFiles, Polled, Source
+from csr_approver.kube.client import ApiError, Json
+from csr_approver.kube.informer import list_all
+from csr_approver.kube.resources import Permission, Resource
+
+SERVICES = Resource("", "services", is_namespaced=True)
+SERVICE_CIDRS = Resource("networking.k8s.io", "servicecidrs")
+
+
+@dataclass
+class _Found:
+    services: ServiceIndex = field(default_factory=ServiceIndex)
+    cidrs: set[str] = field(default_factory=set)
+
+    def add_cidrs(self, service_cidr: Json) -> None:
+        self.cidrs.update(service_cidr["spec"]["cidrs"])
+
+    def answer(self, question: Question[Any]) -> Any:
+        if isinstance(question, ServiceRanges):
+            return tuple(sorted(self.cidrs))
+        return self.services.using(question.subject)
+
+
+class Services(Polled[_Found]):
+    questions = (ServicesWith, ServiceRanges)
+
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        needs = (Permission("list", SERVICES), Permission("list", SERVICE_CIDRS))
+        return needs if "node-serving" in policy.recognizers else ()
+
+    @classmethod
+    def from_files(cls, files: ListFiles, policy: Policy) -> Source:
+        found = _Found()
+        files(SERVICES, found.services.add)
+        files(SERVICE_CIDRS, found.add_cidrs)
+        return Fixed(found.answer, cls.questions)
+
+    async def read(self) -> _Found:
+        client, found = self.connection.client, _Found()
+        # Any tenant can write a Service that we cannot read. What is left of it has its names and its first ClusterIP.
+        for service in (await list_all(client, SERVICES, found.services.add)).unreadable:
+            found.services.add(service.outline)
+        try:
+            for service_cidr in (await list_all(client, SERVICE_CIDRS, found.add_cidrs)).unreadable:
+                raise ApiError(0, str(service_cidr))
+        except ApiError as error:
+            if error.status != 404:  # Kubernetes has this API from 1.33.
+                raise
+        return found
+
+    def answer(self, question: Question[Any], found: _Found, policy: Policy) -> Any:
+        return found.answer(question)
+
+    def holds(self, question: Question[Any], answer: Any) -> bool:
+        return isinstance(question, ServicesWith) and bool(answer)
