@@ -9,6 +9,7 @@ import yaml
 
 from dev import approver, rbac
 from dev.api import LEASE, in_parallel
+from dev.discovery import put_secret
 from dev.objects import node, renewal, serving
 from dev.processes import free_port, wait_for
 from tests.support import proxy as faults
@@ -249,3 +250,12 @@ def test_no_file_and_no_answer_of_one_cluster_ends_the_others(api, other, a, b, 
     controller.await_message("malformed certificatesigningrequests")
     result = approver.run("status", "-o", "json", "--kubeconfig-dir", folder.path)
     assert [len(cluster["problems"]) for cluster in json.loads(result.stdout)["clusters"]] == [0, 1, 1]
+
+
+def test_a_discovered_kubeconfig_must_be_https(plane, api, a, launch, request):
+    with faults.Proxy(plane, tls=False) as plain:
+        put_secret(api, "default", "plain", {"kubeconfig": with_user(a, {}, server=plain.url)}, labels={"plain": "1"})
+        request.addfinalizer(lambda: api.call("DELETE", "/api/v1/namespaces/default/secrets/plain"))
+        controller = launch("--discover=secrets", "--discover-selector=plain", "--kubeconfig", plane.admin_kubeconfig)
+        assert "nothing is approved for it" in controller.await_message("must be reached by https")
+        assert (controller.metric("config_invalid"), plain.seen) == (1, [])
