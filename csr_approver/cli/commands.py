@@ -6,7 +6,7 @@ import click
 
 from csr_approver.cli import options, values
 from csr_approver.cli.help import Command
-from csr_approver.cli.options import file_option, option
+from csr_approver.cli.options import file_option
 
 
 @click.command(
@@ -49,22 +49,6 @@ def suggest_policy(**flags: Any) -> int:
     It writes nothing. With --policy or --deployed, that policy's other keys are kept.
     """
     from csr_approver.cli.suggest_policy import run
-
-    return run(**flags)
-
-
-@click.command(cls=Command, examples={"Check a policy in CI, and fail on a warning too.": "--strict policy.yaml"})
-@click.argument("file", type=options.PATH, required=False)
-@option("--strict", is_flag=True, help="Exit 1 on a warning, or on empty input.")
-@option("--schema", is_flag=True, help="Print the policy's JSON Schema instead.")
-@options.output
-def check_policy(**flags: Any) -> int:
-    """Check a policy, with no cluster.
-
-    FILE is a policy, the chart's values, or the output of `helm template`; - is standard input. It exits 0 if the
-    policy is valid, else 2.
-    """
-    from csr_approver.cli.check_policy import run
 
     return run(**flags)
 

@@ -1,7 +1,6 @@
 """`csr-approver approve` and `deny`: a person's decision, recorded on the CSR."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,14 +10,15 @@ from csr_approver.cli import loop, options, output, values
 from csr_approver.cli.help import Command
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection
-from csr_approver.commands.cluster import connect
+from csr_approver.commands.clusters import connect
 from csr_approver.commands.results import inspect_one, verdict_json
 from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
 from csr_approver.controller.approval import add_condition, new_condition, was_refused
 from csr_approver.core.decision import Evaluation, Finding, Outcome, Verdict
 from csr_approver.core.pkcs10 import Unreadable
-from csr_approver.core.recognizers import loosest_recognizer
-from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request, Requester
+from csr_approver.core.policy import Policy
+from csr_approver.core.recognizers import as_if_from_its_node, why_not_by_hand
+from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
 from csr_approver.errors import ConfigError
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
@@ -50,8 +50,6 @@ def _command(verdict: Verdict, example_reason: str) -> click.Command:
         if output_format.is_data and not yes:
             raise ConfigError(f"-o {output_format} asks no question, so it needs --yes")
         selection = Selection.of_command(flags)
-        if selection.installed:
-            selection.installed.check_namespace_is_trusted()
         proposal = inspect_one(selection, partial(_propose, verdict, names, reason))
         if not output_format.is_data:
             _print_proposal(proposal)
@@ -87,11 +85,12 @@ async def _propose(verdict: Verdict, names: tuple[str, ...], reason: str, snapsh
     """Raises ConfigError unless every one of the CSRs can be given this verdict."""
     message = f"{await _authenticated_user(snapshot.live)} {_PAST_TENSE[verdict]} it by hand: {reason}"
     requests = [await snapshot.request(name) for name in dict.fromkeys(names)]
-    if refusals := [f"cannot {verdict} {shown(r.name)}: {why}" for r in requests if (why := _refusal(r, verdict))]:
-        raise ConfigError("\n".join(refusals))
+    refusals = {request.name: _refusal(request, verdict, snapshot.policy) for request in requests}
+    if any(refusals.values()):
+        raise ConfigError("\n".join(f"cannot {verdict} {shown(name)}: {why}" for name, why in refusals.items() if why))
     actual = await snapshot.evaluate(requests)
     # The policy stops at a requester that may not ask. An approval by hand overrides the checks after that too.
-    supposed = await snapshot.evaluate(map(_as_if_from_its_node, requests), REVIEWS_ALLOWED)
+    supposed = await snapshot.evaluate(map(as_if_from_its_node, requests), REVIEWS_ALLOWED)
     return _Proposal(
         snapshot, verdict, message, list(zip(actual, map(_other_objections, actual, supposed), strict=True))
     )
@@ -117,27 +116,14 @@ async def _authenticated_user(client: Client) -> str:
         return shown(answer["status"]["userInfo"]["username"])
 
 
-def _refusal(request: Request, verdict: Verdict) -> str:
+def _refusal(request: Request, verdict: Verdict, policy: Policy) -> str:
     if request.signer not in (CLIENT_SIGNER, SERVING_SIGNER):
         return f"its signer is {shown(request.signer)}, not one of the two for kubelets; use `kubectl certificate`"
     if request.states:
         return f"it is already {' and '.join(request.states)}, and that cannot be changed"
-    if verdict is Verdict.DENY:
-        return ""
-    way_out = "No kubelet writes such a request; deny it, and find out what filed it"
-    if isinstance(request.x509, Unreadable):
-        return f"we cannot tell what would be signed, because {request.x509.why}. {way_out}"
-    recognizer = loosest_recognizer(request.signer)
-    if mismatch := recognizer.mismatch(_as_if_from_its_node(request), request.x509):
-        return f"it is not a {recognizer.name} request: {mismatch}. {way_out}"
+    if verdict is Verdict.APPROVE and (why := why_not_by_hand(request, policy.blocked_nodes)):
+        return f"{why}. `csr-approver explain` says what to do"
     return ""
-
-
-def _as_if_from_its_node(request: Request) -> Request:
-    """An administrator or a provisioning tool may file a serving request on a node's behalf."""
-    if request.signer != SERVING_SIGNER or request.requester.is_node:
-        return request
-    return replace(request, requester=Requester(NODE_PREFIX + request.node_name, (NODES_GROUP,)))
 
 
 def _confirm(proposal: _Proposal) -> bool:

@@ -2,11 +2,11 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from csr_approver.cli import output
 from csr_approver.cli.progress import progress_bar
@@ -27,15 +27,18 @@ from csr_approver.facts.management import MachineCache
 from csr_approver.facts.nodes import fixed_nodes
 from csr_approver.facts.source import Fixed, Sources
 from csr_approver.kube.client import Json
+from csr_approver.kube.informer import namespaced_name
 from csr_approver.kube.resources import CSRS, MACHINES, Resource
 from csr_approver.text import counted, listed, shown
+
+T = TypeVar("T")
 
 REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
 MAX_FILE_BYTES = 128 * MIB
 _CSR = "CertificateSigningRequest"
 # The kinds that are read, and their API groups.
 _GROUPS = {
-    "CertificateSigningRequest": CSRS.group,
+    _CSR: CSRS.group,
     "Node": "",
     "Machine": MACHINES.group,
     "Service": "",
@@ -49,7 +52,7 @@ _UNREAD = frozenset(
 
 class Files:
     def __init__(self) -> None:
-        self.unfiled: dict[str, Request] = {}  # those that no API server has seen, by name
+        self.unfiled: set[str] = set()  # the names of the CSRs that no API server has seen
         self.skipped: list[str] = []  # KIND/NAME
         self._objects: dict[str, list[tuple[Json, str]]] = defaultdict(list)  # by kind, each with its file's name
 
@@ -60,7 +63,8 @@ class Files:
             names = chain([base], (f"{base}-{number}" for number in count(2)))
             for encoded in requests:
                 name = next(name for name in names if name not in self.unfiled)
-                self.unfiled[name] = as_filed(encoded, name)
+                self.unfiled.add(name)
+                self._objects[_CSR].append(({"metadata": {"name": name}, "spec": {"request": encoded}}, source))
             return
         for document in load_all(data, source, _UNREAD):
             for kind, item in _objects(document, source):
@@ -71,18 +75,25 @@ class Files:
                     metadata = item.get("metadata")
                     self.skipped.append(f"{kind}/{metadata.get('name')}" if isinstance(metadata, dict) else str(kind))
 
-    def list(self, resource: Resource, on_object: Callable[[Json], None]) -> None:
-        """An object that `on_object` cannot read is the user's mistake, so it raises ConfigError."""
+    def list(self, resource: Resource, transform: Callable[[Json], T | None]) -> Sequence[T]:
+        """The last version of each. One that `transform` cannot read is the user's mistake, and raises ConfigError."""
         kind = next((kind for kind in _GROUPS if f"{kind.lower()}s" == resource.plural), "")
+        found: dict[str, T | None] = {}
         for item, source in self._objects[kind]:
             try:
-                if kind == "Node" and not is_node_name(name := item["metadata"]["name"] or ""):
-                    raise ValueError(f"its name, {shown(name)}, may have only lower-case letters, digits, - and .")
-                on_object(item)
+                metadata, name = item["metadata"], item["metadata"]["name"]
+                if kind == "Node" and not is_node_name(name or ""):
+                    raise ValueError(
+                        f"its name, {shown(name or '')}, may have only lower-case letters, digits, - and ."
+                    )
+                if is_unfiled := kind == _CSR and not metadata.get("creationTimestamp"):
+                    self.unfiled.add(name)
+                found[namespaced_name(metadata)] = transform(as_filed(item) if is_unfiled else item)
             except KeyError as error:
                 raise ConfigError(f"{source}: a {kind} has no {error}; pass it whole, as kubectl prints it") from None
             except (AttributeError, OverflowError, TypeError, ValueError) as error:
                 raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
+        return [value for value in found.values() if value is not None]
 
     def machines(self, policy: Policy) -> MachineIndex | Unknown:
         """Those of the cluster that the policy names; if it names none, of the only one in the files."""
@@ -161,7 +172,9 @@ class Dump:
         names = chain([base], (f"{base}-{number}" for number in count(2)))
         for encoded in requests:
             name = next(name for name in names if name not in self.requests)
-            self.requests[name] = as_filed(encoded, name)
+            self.requests[name] = Request.from_json(
+                as_filed({"metadata": {"name": name}, "spec": {"request": encoded}})
+            )
             self.from_pem.add(name)
 
     def _add(self, kind: object, item: Json, source: str) -> None:

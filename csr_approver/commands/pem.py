@@ -1,4 +1,4 @@
-"""A bare PEM request, as the CSR in which a kubelet would file it."""
+"""Requests that were never filed: bare PEM, or a manifest."""
 
 import json
 import re
@@ -8,18 +8,19 @@ from contextlib import suppress
 
 from csr_approver.core import pkcs10
 from csr_approver.core.pkcs10 import Pkcs10
-from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER, Request, Requester
+from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, NODES_GROUP, SERVING_SIGNER
 from csr_approver.documents import MIB
 from csr_approver.errors import ConfigError
-from csr_approver.text import listed
+from csr_approver.kube.client import Json
+from csr_approver.text import listed, timestamp
 
 _BEGIN = re.compile(r"(?:\A\s*|^)-----BEGIN ([A-Z0-9 ]{1,40})-----", re.MULTILINE)  # In YAML, one is indented.
 _BEGIN_IN_BASE64 = "LS0tLS1CRUdJTi"  # as in `kubectl get csr NAME -o jsonpath={.spec.request}`
 _DER_STARTS = (b"\x30\x81", b"\x30\x82")
-_BOOTSTRAP_TOKEN = Requester(
-    "system:bootstrap:unknown",
-    ("system:bootstrappers", "system:bootstrappers:kubeadm:default-node-token", "system:authenticated"),
-)
+_TOKEN = {
+    "username": "system:bootstrap:unknown",
+    "groups": ["system:bootstrappers", "system:bootstrappers:kubeadm:default-node-token", "system:authenticated"],
+}
 
 
 def pem_requests(data: bytes, source: str) -> list[str]:
@@ -51,13 +52,17 @@ def _encoded(block: str, source: str) -> str:
     return b64encode("\n".join([f"-----BEGIN {label}-----", *body.split(), end, ""]).encode()).decode()
 
 
-def as_filed(encoded: str, name: str) -> Request:
-    """PEM does not say who asks. With SANs we suppose its node; with none, a machine that joins."""
-    x509 = pkcs10.parse(encoded)
+def as_filed(csr: Json) -> Json:
+    """Fills in what it does not say. With SANs we suppose that its node asks; with none, a machine that joins."""
+    x509 = pkcs10.parse(csr["spec"]["request"])
     if isinstance(x509, Pkcs10) and not x509.addresses:
-        signer, requester, usage = CLIENT_SIGNER, _BOOTSTRAP_TOKEN, "client auth"
+        signer, requester, usage = CLIENT_SIGNER, _TOKEN, "client auth"
     else:
         node = x509.common_name.removeprefix(NODE_PREFIX) if isinstance(x509, Pkcs10) else "unknown"
-        requester = Requester(NODE_PREFIX + node, (NODES_GROUP, "system:authenticated"))
+        requester = {"username": NODE_PREFIX + node, "groups": [NODES_GROUP, "system:authenticated"]}
         signer, usage = SERVING_SIGNER, "server auth"
-    return Request(name, "", "", time.time(), signer, requester, ("digital signature", usage), None, encoded)
+    spec = {"signerName": signer, "usages": ["digital signature", usage]} | csr["spec"]
+    return {
+        "metadata": csr["metadata"] | {"creationTimestamp": timestamp(time.time())},
+        "spec": spec if spec.get("username") else spec | requester,
+    }

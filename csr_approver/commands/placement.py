@@ -28,11 +28,9 @@ async def left_to_us(snapshot: Snapshot) -> dict[str, set[str]]:
 
     Raises ApiError.
     """
-    found = {}
 
-    def keep(binding: Json) -> None:
+    def read(binding: Json) -> tuple[str, set[str]]:
         metadata = binding["metadata"]
-        found[metadata["name"]] = set((metadata.get("annotations") or {}).get("csr-approver/refuses", "").split(","))
+        return metadata["name"], set((metadata.get("annotations") or {}).get("csr-approver/refuses", "").split(","))
 
-    await snapshot.list(_BINDINGS, keep, {"labelSelector": _OUR_BINDINGS})
-    return found
+    return dict(await snapshot.list(_BINDINGS, read, {"labelSelector": _OUR_BINDINGS}))

@@ -1,30 +1,27 @@
 """Runs a command's work on each selected cluster, or on files; prints the results, and gives the exit code."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from csr_approver.cli import loop, output
-from csr_approver.cli.clusters import for_each_cluster
 from csr_approver.cli.output import Format
-from csr_approver.cli.progress import progress_bar
+from csr_approver.cli.progress import ShowProgress, progress_bar
 from csr_approver.cli.selection import Selection
-from csr_approver.commands.cluster import connect
-from csr_approver.commands.deployment import Deployment
+from csr_approver.commands.clusters import on_cluster, on_fleet
 from csr_approver.commands.files import read_files
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Decision
 from csr_approver.core.pkcs10 import Pkcs10
-from csr_approver.core.request import Request
+from csr_approver.core.request import CLIENT_SIGNER, NODES_GROUP, Request
 from csr_approver.errors import ConfigError
 from csr_approver.fleet.files import ONLY_CLUSTER
-from csr_approver.kube.client import Client, Json
+from csr_approver.kube.client import Json
 
 T = TypeVar("T")
-Work = Callable[[Snapshot], Coroutine[Any, Any, T]]
+Work = Callable[[Snapshot], Awaitable[T]]
 
 
 @dataclass
@@ -75,35 +72,30 @@ R = TypeVar("R", bound=Result)
 
 
 def inspect(selection: Selection, work: Work[T], files: Sequence[Path] = ()) -> Results[T]:
-    if files and selection.cluster:
-        raise ConfigError("-f makes no connection, so leave out --cluster")
+    if files or not selection.is_fleet:
+        return Results({ONLY_CLUSTER: inspect_one(selection, work, files)})
 
-    def on_cluster(client: Client, target: Deployment) -> Awaitable[T]:
-        return work(Snapshot(client, target.policy, target.source, target, partial(show, client.server)))
+    async def run(show: ShowProgress) -> dict[str, T | Problem]:
+        return await on_fleet(await selection.targets(), lambda *cluster: work(Snapshot.of_cluster(*cluster, show)))
 
-    snapshot = Snapshot(read_files(files), *selection.load_policy()) if files else None
-    with progress_bar() as show_progress:
-
-        def show(cluster: str, activity: str, done: int, total: int | None) -> None:
-            show_progress(activity, cluster, done, total)
-
-        if snapshot:
-            snapshot.progress = partial(show, ONLY_CLUSTER)
-            return Results({ONLY_CLUSTER: loop.run(work(snapshot))})
-        return Results(loop.run(for_each_cluster(selection, on_cluster)), selection.is_fleet)
+    with progress_bar() as show:
+        return Results(loop.run(run(show)), is_fleet=True)
 
 
 def inspect_one(selection: Selection, work: Work[T], files: Sequence[Path] = ()) -> T:
-    """For a command that names a CSR, which is in one cluster."""
+    """In a fleet, --cluster must say which."""
+    if files and selection.cluster:
+        raise ConfigError("-f makes no connection, so leave out --cluster")
+    contents = read_files(files) if files else None
 
-    async def on_cluster() -> T:
+    async def run(show: ShowProgress) -> T:
+        if contents:
+            return await work(Snapshot(contents, *selection.load_policy(), show))
         target = await selection.only_target()
-        async with connect(target.credentials) as client:
-            snapshot = Snapshot(client, target.policy, target.policy_source, selection.deployment(target))
-            snapshot.name = target.name
-            return await work(snapshot)
+        return await on_cluster(target, lambda *cluster: work(Snapshot.of_cluster(*cluster, show)))
 
-    return loop.run(work(Snapshot(read_files(files), *selection.load_policy())) if files else on_cluster())
+    with progress_bar() as show:
+        return loop.run(run(show))
 
 
 def print_results(results: Results[R], kind: type[R], output_format: Format) -> int:
@@ -136,6 +128,12 @@ def _as_json(problems: list[Problem]) -> list[dict[str, str]]:
 
 def verdict_json(decision: Decision) -> Json:
     return {"verdict": decision.verdict, "reason": decision.reason, "message": decision.message}
+
+
+def node_of(request: Request) -> str:
+    """Empty for a person's or an operator's serving request. Its signer makes them put a node's name in the CN."""
+    is_a_kubelets = request.signer == CLIENT_SIGNER or NODES_GROUP in request.requester.groups
+    return request.node_name if is_a_kubelets else ""
 
 
 def addresses_of(request: Request) -> tuple[str, ...]:

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, Self, TypeVar
 
-from csr_approver.commands.deployment import Deployment
+from csr_approver.cli.progress import ShowProgress
 from csr_approver.commands.files import Files
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.problem import Problem
@@ -24,9 +25,11 @@ from csr_approver.facts.machines import fixed_machines
 from csr_approver.facts.nodes import FreshNodes, fixed_nodes
 from csr_approver.facts.reviews import Reviews
 from csr_approver.facts.source import Fixed, Source, Sources
+from csr_approver.facts.target import Target
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
-from csr_approver.kube.listing import PAGE_SIZE, list_objects
+from csr_approver.kube.informer import Unreadable, list_all
+from csr_approver.kube.listing import PAGE_SIZE
 from csr_approver.kube.resources import CSRS, NODES, Resource
 from csr_approver.tasks import in_parallel
 from csr_approver.text import listed, shown
@@ -61,25 +64,27 @@ def _once(read: Callable[["Snapshot"], Awaitable[T]]) -> Callable[["Snapshot"], 
 class Snapshot:
     """Its methods raise ApiError and ConfigError."""
 
-    def __init__(
-        self,
-        origin: Client | Files,
-        policy: Policy,
-        policy_source: str,
-        target: Deployment | None = None,
-        progress: Callable[[str, int, int | None], None] = lambda *_: None,
-    ) -> None:
-        """`progress` takes what is being done, how many items are done, and of how many, if that is known."""
+    def __init__(self, origin: Client | Files, policy: Policy, policy_source: str, show: ShowProgress) -> None:
         self.client = origin if isinstance(origin, Client) else None
         self.files = origin if isinstance(origin, Files) else None
-        self.policy, self.target, self.progress = policy, target, progress
-        self.name = ONLY_CLUSTER
+        self.target: Target | None = None
+        self.policy, self._show = policy, show
         self.policy_json = policy_json(policy, policy_source)
         self.policy_text = policy_text(policy, policy_source)
-        self.problems: list[Problem] = []  # objects that could not be read
+        self._unreadable: list[Unreadable] = []
         self.listed_at = 0.0  # when the list of CSRs began, by the API server's clock
         self._locks: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._answers: dict[object, Any] = {}
+
+    @classmethod
+    def of_cluster(cls, client: Client, target: Target, show: ShowProgress) -> Self:
+        snapshot = cls(client, target.policy, target.policy_source, show)
+        snapshot.target = target
+        return snapshot
+
+    @property
+    def name(self) -> str:
+        return self.target.name if self.target else ONLY_CLUSTER
 
     @property
     def live(self) -> Client:
@@ -88,33 +93,48 @@ class Snapshot:
         return self.client
 
     @property
+    def live_target(self) -> Target:
+        assert self.target
+        return self.target
+
+    @property
     def certificate(self) -> tuple[str, ...] | Unknown:
         """The names and IPs in the API server's."""
         return ApiServer(self.client).addresses if self.client else _FILES_CANNOT_TELL
 
+    @property
+    def problems(self) -> list[Problem]:
+        """One for each object that could not be read, so far."""
+        return [Problem("UnreadableObject", message) for message in dict.fromkeys(map(str, self._unreadable))]
+
     def now(self) -> float:
         return self.client.clock.now() if self.client else time.time()
 
-    async def list(self, resource: Resource, on_object: Callable[[Json], None], query: Json | None = None) -> None:
-        """`on_object` may get an object twice. Files ignore `query`."""
+    def progress(self, activity: str, done: int, total: int | None) -> None:
+        self._show(activity, self.name, done, total)
+
+    async def list(
+        self, resource: Resource, transform: Callable[[Json], T | None], query: Json | None = None
+    ) -> Sequence[T]:
+        """Without the objects for which `transform` gives None, or that cannot be read. Files ignore `query`."""
         if self.files:
-            self.files.list(resource, on_object)
-        else:
-            await list_objects(self.live, resource, query or {}, on_object)
+            return self.files.list(resource, transform)
+        listing = await list_all(self.live, resource, transform, query)
+        self._unreadable += listing.unreadable
+        return listing.items
 
     @_once
     async def requests(self) -> Sequence[Request]:
         """The oldest first. Of a cluster's, only those for the two kubelet signers."""
-        found = dict(self.files.unfiled) if self.files else {}
 
-        def keep(item: Json) -> None:
-            if self.files or item["spec"]["signerName"] in (CLIENT_SIGNER, SERVING_SIGNER):
-                found[item["metadata"]["name"]] = Request.from_json(item)
+        def read(item: Json) -> Request | None:
+            is_wanted = self.files or item["spec"]["signerName"] in (CLIENT_SIGNER, SERVING_SIGNER)
+            return Request.from_json(item) if is_wanted else None
 
         started = time.monotonic()
-        await self.list(CSRS, keep)
+        found = await self.list(CSRS, read)
         self.listed_at = self.now() - (time.monotonic() - started)
-        return sorted(found.values(), key=lambda request: request.created)
+        return sorted(found, key=lambda request: request.created)
 
     @_once
     async def pending(self) -> Sequence[Evaluation]:
@@ -126,27 +146,21 @@ class Snapshot:
             if name not in requests:
                 raise ConfigError(f"the files hold no CSR named {shown(name)}, only: {listed(requests)}")
             return requests[name]
-        try:
-            with well_formed(CSRS):
-                return Request.from_json(await self.live.request("get", CSRS, name))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            raise ConfigError(
-                f"there is no CSR named {shown(name)}; `csr-approver status` lists the pending ones"
-            ) from None
+        if not (item := await self.live.get(CSRS, name)):
+            raise ConfigError(f"there is no CSR named {shown(name)}; `csr-approver status` lists the pending ones")
+        with well_formed(CSRS):
+            return Request.from_json(item)
 
     @_once
     async def _kubelets(self) -> Sequence[Kubelet]:
-        found: dict[str, Kubelet] = {}
+        counter = count(1)
 
-        def keep(item: Json) -> None:
-            found[item["metadata"]["name"]] = Kubelet.from_json(item)
-            if len(found) % PAGE_SIZE == 0:
-                self.progress("Listing", len(found), None)
+        def read(item: Json) -> Kubelet:
+            if (done := next(counter)) % PAGE_SIZE == 0:
+                self.progress("Listing", done, None)
+            return Kubelet.from_json(item)
 
-        await self.list(NODES, keep)
-        return [found[name] for name in sorted(found)]
+        return sorted(await self.list(NODES, read), key=lambda kubelet: kubelet.name)
 
     async def kubelets(self) -> Sequence[Kubelet]:
         """By name, for a command that needs at least one."""
@@ -167,8 +181,7 @@ class Snapshot:
     async def machines(self) -> MachineIndex | Unknown:
         if self.files:
             return self.files.machines(self.policy)
-        assert self.target
-        return await self.target.machines.list(self.policy)
+        return await self.live_target.machines.list(self.policy)
 
     @_once
     async def sources(self) -> Sources:

@@ -11,6 +11,7 @@ from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.terminal import on_a_terminal
 
+CSR_EVENTS = f"{EVENTS}?fieldSelector=involvedObject.kind=CertificateSigningRequest"
 HOSTILE = '\x1b]0;owned\x07\x1b[2J\r\n{"audit":1,"kind":"decision","verdict":"approve"}\u202e'
 
 
@@ -83,7 +84,7 @@ def test_explain_shows_each_step_and_writes_nothing(api, command, policy_file):
         "node-client no match: the signer is not",
         "node-serving matches",
         "pass Review system:node:n1 may create certificatesigningrequests/selfnodeserver (RBAC: allowed by",
-        "fail OtherNodes AddressConflict: 192.0.2.8 also belongs to live Node n2",
+        "fail OtherNodes AddressConflict: 192.0.2.8 also belongs to Node n2",
         'request.ipAddresses ["192.0.2.8"]',
         "Verdict hold",
         "csr-approver deny forged --reason TEXT",
@@ -125,7 +126,7 @@ def test_a_requesters_text_forges_no_line_and_sends_no_escape_code(plane, api, c
     name = api.file(serving("n1", HOSTILE[:-1], name=HOSTILE))
     api.file(bootstrap(HOSTILE))
     wait_for(lambda: as_text.output.count("warning hold ") == len(as_json.decisions()) == 2, "both verdicts")
-    events = wait_for(lambda: len(api.items(EVENTS)) == 2 and api.items(EVENTS), "the Events")
+    events = wait_for(lambda: len(api.items(CSR_EVENTS)) == 2 and api.items(CSR_EVENTS), "the Events")
     outputs = [as_text.log.read_bytes().decode(), as_json.log.read_bytes().decode()]
     outputs += [command("status").stdout, command("explain", name).stdout, *(event["message"] for event in events)]
     outputs.append(approver.run("explain", "--replay", as_json.log).stdout)
@@ -171,7 +172,7 @@ def test_an_approval_is_reported_only_after_its_patch_has_succeeded(api, proxy, 
 
 def test_there_is_one_event_for_each_change_of_reason_and_none_for_an_approval(plane, api, start):
     def reasons():
-        return sorted(event["reason"] for event in api.items(EVENTS))
+        return sorted(event["reason"] for event in api.items(CSR_EVENTS))
 
     controller = start(policy={"deny": "never"})
     name = api.file(serving("n1", "192.0.2.7", name="Odd name:?#é"))
@@ -196,7 +197,7 @@ def test_there_is_one_event_for_each_change_of_reason_and_none_for_an_approval(p
 def test_a_denial_has_an_event(api, start):
     api.put_node(node("n1", "localhost"))
     start(policy={"deny": "rejected"}).await_decision(api.file(serving("n1", "localhost")), "deny")
-    (event,) = wait_for(lambda: api.items(EVENTS), "the Event")
+    (event,) = wait_for(lambda: api.items(CSR_EVENTS), "the Event")
     assert (event["type"], event["reason"], event["message"][:15]) == ("Warning", "ReservedAddress", "deny: localhost")
 
 

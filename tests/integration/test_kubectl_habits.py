@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from csr_approver.cli.main import main
 from csr_approver.commands.by_hand import _WHO_AM_I
-from csr_approver.commands.cluster import connect
+from csr_approver.commands.clusters import connect
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import Overrides, find
 from dev import approver
@@ -84,7 +84,7 @@ def test_request_timeout_limits_each_request_also_in_a_fleet(proxy, token, fleet
 
 def test_a_request_timeout_of_0_outlasts_our_own_limits(proxy, token, fleet_of, tmp_path):
     command = "status", *fleet_of({"token": token}, server=proxy.url), "-o", "json"
-    env = with_constants(tmp_path, {"cli.clusters": {"TIMEOUT": 0.1}, "kube.listing": {"_PAGE_TIMEOUT": 0.1}})
+    env = with_constants(tmp_path, {"commands.clusters": {"TIMEOUT": 0.1}, "kube.listing": {"_PAGE_TIMEOUT": 0.1}})
     proxy.inject(faults.slow(1.5), "list", "certificatesigningrequests", times=2)
     assert "ClusterUnavailable" in approver.run(*command, env=env).stdout
     assert json.loads(approver.run(*command, "--request-timeout=0", env=env).stdout)["clusters"][0]["policy"]

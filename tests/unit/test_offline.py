@@ -146,6 +146,31 @@ def test_a_pem_request_without_sans_is_a_join_and_no_command_names_it(tmp_path):
     assert "stdin" not in items[0]["advice"]
 
 
+def test_a_manifest_that_was_never_filed_is_judged_as_its_pem_is():
+    manifest = (CASES / "reports/unfiled-csr.yaml").read_text()
+    result = explain(manifest, "-o", "json")
+    found, of_pem = (
+        json.loads(result.stdout),
+        json.loads(explain(yaml.safe_load(manifest)["spec"]["request"], "-o", "json").stdout),
+    )
+    assert (result.exit_code, found["name"], found["request"]["username"]) == (
+        1,
+        "safe-tls",
+        "system:node:safe.safe.svc",
+    )
+    assert found["ifAllowed"]["verdict"] == "hold"
+    assert [found[key] for key in ("ifAllowed", "findings", "advice")] == [
+        of_pem[key] for key in ("ifAllowed", "findings", "advice")
+    ]
+    assert "does not say who asks" in explain(manifest).stdout
+
+
+def test_a_manifest_keeps_the_requester_and_the_signer_that_it_names():
+    stripped = {"metadata": {"name": "a", "creationTimestamp": None}}
+    assert explained(serving("n1", "n1", username="alice", groups=[]) | stripped)["reason"] == "NotFromANode"
+    assert explained(serving("n1", "n1", signerName="example.com/own") | stripped)["reason"] == "OtherSigner"
+
+
 WRONG = {
     "a private key": (KEY, "holds no CERTIFICATE REQUEST, only: EC PRIVATE KEY"),
     "DER": (b64decode("".join(PEM.splitlines()[1:-1])), "looks like DER"),
@@ -154,7 +179,8 @@ WRONG = {
     "nothing": ("", "hold no CertificateSigningRequest"),
     "kubectl's table": ("NAME AGE\ncsr-1 5m\n", "pass what `kubectl get csr,nodes -o yaml` prints"),
     "two documents with no marker": (yaml.safe_dump(CSR) + yaml.safe_dump(NODE), "put a --- line between"),
-    "a CSR that was never filed": (json.dumps(CSR | {"metadata": {"name": "a"}}), "has no 'creationTimestamp'"),
+    "a CSR with no name": (json.dumps(CSR | {"metadata": {"generateName": "a"}}), "has no 'name'"),
+    "a manifest with no request": (json.dumps(CSR | {"metadata": {"name": "a"}, "spec": {}}), "has no 'request'"),
     "text for a list": (json.dumps(CSR | {"spec": CSR["spec"] | {"groups": "a"}}), "groups is not a list"),
     "a list for text": (json.dumps(CSR | {"spec": CSR["spec"] | {"username": ["a"]}}), "should be text"),
     "a Node of another shape": (json.dumps(NODE | {"status": {"addresses": ["a"]}}), "a Node is not as kubectl"),

@@ -10,7 +10,7 @@ import click
 from csr_approver.cli import options, output, values
 from csr_approver.cli.help import Command
 from csr_approver.cli.output import Format
-from csr_approver.cli.replay import run_replay
+from csr_approver.commands.replay import run_replay
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.explain.explanation import Explanation, explain_all
 from csr_approver.commands.explain.text import print_explanations, print_summary
@@ -55,6 +55,8 @@ def explain(
         return run_replay(log, selection, name, node, output_format)
 
     explained = inspect_one(selection, partial(_explain, name, node), files)
+    for problem in explained[0].snapshot.problems:
+        output.warning(problem.message)
     if output_format.is_data:
         output.data(_to_json(explained), output_format)
     elif len(explained) > 1 and not node:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from csr_approver.commands.advice import Advice, Fix, advise
 from csr_approver.commands.files import as_far_as_files_tell
-from csr_approver.commands.results import verdict_json
+from csr_approver.commands.results import node_of, verdict_json
 from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
 from csr_approver.core.decision import Decision, Evaluation, Verdict
 from csr_approver.core.pkcs10 import Pkcs10
@@ -66,7 +66,7 @@ class Explanation:
         request, decision, advice, supposed = self.request, self.decision, self.advice, self.if_allowed
         return {
             "name": request.name,
-            "node": request.node_name,
+            "node": node_of(request),
             **verdict_json(decision),
             "advice": str(advice),
             "fixes": advice.to_json(),

@@ -5,7 +5,7 @@ from collections import Counter
 
 from csr_approver.cli import output
 from csr_approver.commands.explain.explanation import Explanation
-from csr_approver.commands.results import addresses_of
+from csr_approver.commands.results import addresses_of, node_of
 from csr_approver.core.decision import Finding, Match, Outcome
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.text import listed, shown, timestamp
@@ -25,7 +25,7 @@ def print_summary(explained: list[Explanation], is_wide: bool) -> None:
     rows = []
     for one in explained:
         request, result = one.request, one.if_allowed or one.decision
-        names = shown(request.name), shown(request.node_name or "-"), result.recognizer or "-"
+        names = shown(request.name), shown(node_of(request) or "-"), result.recognizer or "-"
         wide = shown(request.requester.username), listed(addresses_of(request))
         rows.append((*names, result.verdict, result.reason, *wide, result.message))
     header = "NAME", "NODE", "RECOGNIZER", "IF ALLOWED", "REASON", "REQUESTER", "SANS", "DETAIL"
@@ -65,7 +65,7 @@ def _grounds(one: Explanation) -> list[tuple[str, str]]:
         rows.append(("Nodes", f"{nodes} in the files, taken to be all that there are" if nodes else "none"))
     if one.is_unfiled:
         supposed = "the node itself if there are SANs, else a joining machine's bootstrap token"
-        rows.append(("Supposed", f"PEM does not say who asks, or when. We suppose {supposed}, just now"))
+        rows.append(("Supposed", f"where a manifest or PEM does not say who asks, or when: {supposed}, just now"))
     return rows
 
 

@@ -8,12 +8,21 @@ from typing import Any, ClassVar
 
 import click
 
-from csr_approver.cli import options, output, values
+from csr_approver.cli import loop, options, output, values
 from csr_approver.cli.help import Command
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.problem import Problem
-from csr_approver.commands.results import Result, Results, addresses_of, inspect, is_well, print_results, verdict_json
+from csr_approver.commands.results import (
+    Result,
+    Results,
+    addresses_of,
+    inspect,
+    is_well,
+    node_of,
+    print_results,
+    verdict_json,
+)
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.commands.status.checks import find_problems
 from csr_approver.commands.status.health import release_problems
@@ -37,18 +46,14 @@ def status(node: str | None, output_format: Format, **flags: Any) -> int:
 
     It writes nothing. It exits 0 if nothing is held and nothing is wrong, else 1.
     """
-    selection, of_releases = Selection.of_command(flags), list[Problem]()
-    if installed := selection.installed:
-        installed.defaults_replace_invalid_policy = True
-        for release, workload, _, policy_error in installed.installations:
-            of_releases += release_problems(release, workload, policy_error)
+    selection = Selection.of_command(flags, or_defaults=True)
     try:
         results = inspect(selection, partial(_status, node))
     except NoClustersError as error:
         results = Results(
             {}, True, [Problem("NoClusters", f"the fleet has no cluster, so nothing is approved: {error}")]
         )
-    (results.only or results).problems[:0] = of_releases
+    (results.only or results).problems[:0] = loop.run(release_problems(selection.releases))
     if node and not output_format.is_data:
         output.line(f"Only the CSRs for the node {shown(node)}, or from it, are listed and counted.")
     return print_results(results, Status, output_format)
@@ -123,7 +128,7 @@ def _pending_json(evaluation: Evaluation) -> Json:
     request = evaluation.request
     return {
         "name": request.name,
-        "node": request.node_name,
+        "node": node_of(request),
         "requester": request.requester.username,
         "addresses": addresses_of(request),
         "recognizer": evaluation.decision.recognizer,
@@ -144,13 +149,13 @@ def _rows(pending: list[Evaluation]) -> Iterator[list[str]]:
     groups: dict[object, list[Evaluation]] = defaultdict(list)
     for evaluation in pending:
         request, decision = evaluation.request, evaluation.decision
-        asks_for = request.node_name or request.uid, request.signer, addresses_of(request)
+        asks_for = node_of(request) or request.uid, request.signer, addresses_of(request)
         groups[request.requester.username, asks_for, decision.verdict, decision.reason].append(evaluation)
     for group in groups.values():
         oldest, request, decision = group[0], group[-1].request, group[-1].decision
         user, addresses, detail = shown(request.requester.username), addresses_of(request), decision.message
         if decision.verdict is Verdict.APPROVE:
             detail = listed(addresses) if addresses else f"for {user}"
-        names = [shown(request.name), shown(request.node_name or "-"), decision.recognizer or "-"]
+        names = [shown(request.name), shown(node_of(request) or "-"), decision.recognizer or "-"]
         age = output.age(oldest.now - oldest.request.created)
         yield [*names, age, decision.verdict, decision.reason, str(len(group)), user, listed(addresses), detail]

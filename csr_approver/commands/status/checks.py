@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
+from csr_approver.commands.advice import advise
+from csr_approver.commands.placement import left_to_us
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
 from csr_approver.commands.status.decided import overrides
-from csr_approver.commands.status.health import lease_problem
+from csr_approver.commands.status.health import is_down, lease_problem
 from csr_approver.commands.status.refused import denials, signer_problems
 from csr_approver.commands.status.snapshot import ClusterSnapshot
-from csr_approver.core.api_server import certificate_warning
-from csr_approver.core.decision import Verdict
 from csr_approver.core.facts import Unknown
 from csr_approver.core.reasons import Reason
+from csr_approver.core.request import NODES_GROUP
 from csr_approver.facts import permissions
 from csr_approver.facts.management import describe_missing
 from csr_approver.kube.client import ApiError
@@ -20,20 +21,24 @@ from csr_approver.kube.resources import MACHINES, Permission
 from csr_approver.policy.warnings import warnings_about
 from csr_approver.text import counted, listed, shown
 
+_REQUESTS = {"node-client": "joins", "self-renewal": "renewals"}
+
 Check = Callable[[Snapshot], AsyncIterator[Problem]]
 
 
 async def find_problems(snapshot: Snapshot) -> list[Problem]:
-    assert snapshot.target
-    checks = [check for check, needs_policy in _CHECKS.items() if snapshot.target.has_this_policy or not needs_policy]
+    checks = [
+        check for check, needs_policy in _CHECKS.items() if snapshot.live_target.has_this_policy or not needs_policy
+    ]
     found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
     return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
 
 
 async def _overrides(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    assert snapshot.target
     if decided := [request for request in await snapshot.requests() if request.states]:
-        old = ClusterSnapshot(snapshot.live, snapshot.target, await snapshot.sources(), snapshot.listed_at, [], decided)
+        old = ClusterSnapshot(
+            snapshot.live, snapshot.live_target, await snapshot.sources(), snapshot.listed_at, [], decided
+        )
         async for problem in overrides(old):
             yield problem
 
@@ -49,7 +54,7 @@ async def _run(check: Check, snapshot: Snapshot) -> list[Problem]:
 
 
 async def _permissions(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    deployment, policy = snapshot.target, snapshot.policy
+    deployment, policy = snapshot.live_target, snapshot.policy
     needs = permissions.required(policy, deployment.dry_run, deployment.lease_namespace)
     if lacking := await permissions.missing(snapshot.live, needs, deployment.account):
         who = shown(deployment.account.username) if deployment.account else "this kubeconfig's user"
@@ -60,7 +65,7 @@ async def _permissions(snapshot: Snapshot) -> AsyncIterator[Problem]:
 
 async def _machines(snapshot: Snapshot) -> AsyncIterator[Problem]:
     """A list shows that we can read them. The controller must also watch them, and may be someone else."""
-    policy, scope, account = snapshot.policy, snapshot.target.machines, snapshot.target.account
+    policy, scope, account = snapshot.policy, snapshot.live_target.machines, snapshot.live_target.account
     if not policy.machines.enabled:
         return
     if isinstance(machines := await snapshot.machines(), Unknown):
@@ -81,29 +86,59 @@ async def _machines(snapshot: Snapshot) -> AsyncIterator[Problem]:
         yield Problem("MissingPermission", f"{who}: {describe_missing(client, lacking)}")
 
 
-async def _leader(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    namespace = snapshot.target.lease_namespace
-    if namespace and (problem := await lease_problem(snapshot.live, namespace)):
-        yield problem
-
-
-async def _not_approved(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    pending = await snapshot.pending()
-    approvable = (e.request for e in pending if e.decision.verdict is Verdict.APPROVE)
-    if waiting := [request.name for request in approvable if snapshot.listed_at - request.created > OVERDUE_SECONDS]:
-        yield Problem(
-            "NotApproved",
+async def _controller(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    """Whether it is at work; and if not, what waits for it."""
+    target = snapshot.live_target
+    problems = []
+    if target.lease_namespace and (problem := await lease_problem(snapshot.live, target.lease_namespace)):
+        problems.append(problem)
+    if target.has_this_policy and (waiting := await _overdue(snapshot, Reason.AUTO_APPROVED)):
+        message = (
             f"nothing has approved {counted(len(waiting), 'CSR')} that this policy approves ({listed(waiting, 3)}); "
-            "check that the controller runs, not as a dry run, and with this policy",
+            "check that the controller runs, not as a dry run, and with this policy"
         )
-    left_to_others = (e.request for e in pending if e.decision.reason is Reason.RECOGNIZER_DISABLED)
-    if waiting := [
-        request.name for request in left_to_others if snapshot.listed_at - request.created > OVERDUE_SECONDS
-    ]:
+        problems.append(Problem("NotApproved", message))
+    for problem in problems:
+        yield problem
+    if problems or (target.release and is_down(target.release)):
+        for binding, recognizers in (await left_to_us(snapshot)).items():
+            yield _waiting_for_us(binding, recognizers)
+
+
+def _waiting_for_us(binding: str, recognizers: set[str]) -> Problem:
+    requests = " and ".join(word for name, word in _REQUESTS.items() if name in recognizers)
+    return Problem(
+        "JoinsWait",
+        f"{requests} wait until csr-approver runs again, because the built-in approver may not approve them.\n"
+        "To let them in by the policy, run `csr-approver --once`, with the same cluster and policy flags.\n"
+        "As a last resort, which lets anyone with a token take any node's name until the next `helm upgrade`, run "
+        f"`kubectl delete validatingadmissionpolicybinding {shown(binding)}`.",
+    )
+
+
+async def _left_to_others(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    if waiting := await _overdue(snapshot, Reason.RECOGNIZER_DISABLED):
         yield Problem(
             "NotApproved",
             f"{counted(len(waiting), 'CSR')} that this policy leaves to another approver still pending "
             f"({listed(waiting, 3)}); check that approver, or add the recognizer to `recognizers` in the policy",
+        )
+
+
+async def _overdue(snapshot: Snapshot, reason: Reason) -> list[str]:
+    requests = [evaluation.request for evaluation in await snapshot.pending() if evaluation.decision.reason is reason]
+    return [request.name for request in requests if snapshot.listed_at - request.created > OVERDUE_SECONDS]
+
+
+async def _user_names(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    refused = (e for e in await snapshot.pending() if e.decision.reason in (Reason.UNRECOGNIZED, Reason.NOT_AUTHORIZED))
+    if wrong := [evaluation for evaluation in refused if evaluation.request.has_wrong_user_name]:
+        names, newest = sorted({evaluation.request.node_name for evaluation in wrong}), wrong[-1]
+        yield Problem(
+            "WrongUserName",
+            f"requests for {counted(len(names), 'node')} ({listed(names, 4)}) come from {NODES_GROUP} under another "
+            f"user name, and get no certificate. {shown(newest.request.name)}: {newest.decision.message}\n"
+            f"{advise(newest)}",
         )
 
 
@@ -116,17 +151,16 @@ async def _policy(snapshot: Snapshot) -> AsyncIterator[Problem]:
     policy = snapshot.policy
     for warning in warnings_about(policy):
         yield Problem("PolicyWarning", warning)
-    if warning := certificate_warning(policy, snapshot.certificate):
-        yield Problem("ProxyCertificate", warning)
 
 
 # In the order of the report; each with whether it would mislead under a policy that is not the controller's.
 _CHECKS: dict[Check, bool] = {
     _permissions: True,
     _machines: True,
-    _leader: False,
+    _controller: False,
     signer_problems: False,
-    _not_approved: True,
+    _left_to_others: True,
+    _user_names: False,
     denials: False,
     _overrides: True,
     _clock: False,

@@ -9,6 +9,7 @@ from typing import Any
 
 from csr_approver.commands.advice import Advice, advise, combine
 from csr_approver.commands.problem import Problem
+from csr_approver.commands.results import node_of
 from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.request import Request
@@ -38,7 +39,7 @@ async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
     """One problem for each cause. A pending CSR that the policy denies counts too."""
     requests = await snapshot.requests()
     refused = [r for r in requests if "Denied" in r.states and _reason(r, "Denied") not in _BY_A_PERSON]
-    if snapshot.target and snapshot.target.has_this_policy:
+    if snapshot.live_target.has_this_policy:
         refused += [e.request for e in await snapshot.pending() if e.decision.verdict is Verdict.DENY]
     refused = _not_followed_by_approval(refused, requests)
     evaluations = await snapshot.evaluate(map(Request.as_if_pending, refused))
@@ -53,7 +54,7 @@ async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
             lines = [f"{nodes} denied, and not approved since. {_example(request, 'Denied')}"]
         else:
             lines = [f"{nodes} will be denied. {shown(request.name)}: {decision.reason}: {decision.message}"]
-        if snapshot.target and snapshot.target.has_this_policy:
+        if snapshot.live_target.has_this_policy:
             lines.append(str(combine([member[2] for member in group])))
         yield Problem("NodesDenied", "\n".join(lines))
 
@@ -63,7 +64,7 @@ def _not_followed_by_approval(refused: Iterable[Request], requests: Iterable[Req
     approved = (request for request in requests if request.states == ["Approved"])
     # Times are in whole seconds. Of two in one second, the approval counts as the later.
     in_order = sorted([*refused, *approved], key=lambda request: request.decided_at)
-    last = {(request.node_name, request.signer): request for request in in_order}
+    last = {(_node(request), request.signer): request for request in in_order if _node(request)}
     return [request for request in last.values() if request.states != ["Approved"]]
 
 
@@ -80,6 +81,10 @@ def _example(request: Request, kind: str) -> str:
     return f"{shown(request.name)} is {kind} as {shown(_reason(request, kind))}: {message or 'no message'}"
 
 
+def _node(request: Request) -> str:
+    return node_of(request) or request.requesting_node
+
+
 def _nodes(requests: list[Request]) -> str:
-    names = sorted({request.node_name or request.requester.username for request in requests})
+    names = sorted(set(map(_node, requests)))
     return f"{counted(len(names), 'node')} ({listed(names, 4)})"

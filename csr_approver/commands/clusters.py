@@ -1,0 +1,80 @@
+"""A command's connection to a cluster. In a fleet, one that fails or hangs becomes a Problem, and stops no other."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import TypeVar
+
+from csr_approver.commands.problem import Problem
+from csr_approver.errors import ConfigError, as_config_error
+from csr_approver.facts.target import Target
+from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.kube.client import TIMEOUT, ApiError, Client
+from csr_approver.tasks import cancel
+
+T = TypeVar("T")
+
+_OWN_RIGHTS = "This command uses your own credentials; docs/command-line.md lists the rights that they need"
+
+
+@asynccontextmanager
+async def connect(credentials: Credentials) -> AsyncIterator[Client]:
+    """Turns a failed request into a ConfigError that names it."""
+    await credentials.get()
+    async with aclosing(Client(credentials)) as client:
+        try:
+            yield client
+        except ApiError as error:
+            if not (failed := error.request):
+                raise ConfigError(str(error)) from None
+            raise ConfigError(error.describe(client.server, failed.verb, failed.resource, _OWN_RIGHTS)) from None
+
+
+async def on_cluster(target: Target | ConfigError, work: Callable[[Client, Target], Awaitable[T]]) -> T:
+    if isinstance(target, ConfigError):
+        raise target
+    async with connect(target.credentials) as client:
+        return await work(client, target)
+
+
+async def on_fleet(
+    targets: dict[str, Target | ConfigError], work: Callable[[Client, Target], Awaitable[T]]
+) -> dict[str, T | Problem]:
+    async def one(name: str, target: Target | ConfigError) -> T | Problem:
+        try:
+            if isinstance(target, Target):
+                await _load_in_time(target.credentials)
+            return await on_cluster(target, lambda client, target: _while_it_answers(client, work(client, target)))
+        except Exception as error:
+            return Problem("ClusterUnavailable", str(as_config_error(error, name)))
+
+    return dict(zip(targets, await asyncio.gather(*map(one, targets, targets.values())), strict=True))
+
+
+async def _load_in_time(credentials: Credentials) -> None:
+    limit = credentials.config.request_timeout or TIMEOUT
+    try:
+        async with asyncio.timeout(limit):
+            await credentials.get()
+    except TimeoutError:
+        raise ConfigError(
+            f"{credentials.config.source}: no credentials after {limit:.0f} s; "
+            "if its plugin waits for you to log in, do that first, or raise --request-timeout"
+        ) from None
+
+
+async def _while_it_answers(client: Client, work: Awaitable[T]) -> T:
+    """The limit is on silence, not on the whole: a large cluster may take minutes."""
+    limit = (client.fixed_timeout or TIMEOUT) + 1  # A request's own timeout comes first, since it says more.
+    task = asyncio.ensure_future(work)
+    try:
+        while time.monotonic() - client.unanswered_since < limit:
+            if (await asyncio.wait([task], timeout=0.25))[0]:
+                return task.result()
+        raise ConfigError(
+            f"the API server at {client.server} has sent no answer for {limit:.0f} s; "
+            "check that it runs, and that it can be reached from here"
+        )
+    finally:
+        await cancel(task)
