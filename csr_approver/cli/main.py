@@ -29,13 +29,7 @@ _COMMANDS = {
 
 
 def load_command(name: str) -> click.Command:
-    attribute = name.replace("-", "_")
-    try:
-        command = getattr(import_module(f"csr_approver.commands.{_COMMANDS[name][0]}"), attribute, None)
-    except ModuleNotFoundError:
-        command = None
-    if not isinstance(command, click.Command):
-        command = getattr(import_module("csr_approver.cli.commands"), attribute)
+    command = getattr(import_module(f"csr_approver.commands.{_COMMANDS[name][0]}"), name.replace("-", "_"))
     assert isinstance(command, click.Command)
     return command
 

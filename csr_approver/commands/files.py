@@ -10,22 +10,12 @@ from typing import Any, TypeVar
 
 from csr_approver.cli import output
 from csr_approver.cli.progress import progress_bar
-from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.pem import as_filed, pem_requests
 from csr_approver.core.addresses import is_node_name
 from csr_approver.core.decision import Decision, Finding, Outcome, Verdict, objection
-from csr_approver.core.facts import ApiServerHost, Review, ReviewOf, Unknown
-from csr_approver.core.machine import MachineIndex
-from csr_approver.core.node import NodeIndex
-from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import Request
 from csr_approver.documents import MIB, load_all, read_file, read_limited
 from csr_approver.errors import ConfigError
-from csr_approver.facts.machines import fixed_machines
-from csr_approver.facts.management import MachineCache
-from csr_approver.facts.nodes import fixed_nodes
-from csr_approver.facts.source import Fixed, Sources
 from csr_approver.kube.client import Json
 from csr_approver.kube.informer import namespaced_name
 from csr_approver.kube.resources import CSRS, MACHINES, Resource
@@ -33,7 +23,6 @@ from csr_approver.text import counted, listed, shown
 
 T = TypeVar("T")
 
-REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
 MAX_FILE_BYTES = 128 * MIB
 _CSR = "CertificateSigningRequest"
 # The kinds that are read, and their API groups.
@@ -95,19 +84,6 @@ class Files:
                 raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
         return [value for value in found.values() if value is not None]
 
-    def machines(self, policy: Policy) -> MachineIndex | Unknown:
-        """Those of the cluster that the policy names; if it names none, of the only one in the files."""
-        machines = MachineCache()
-        self.list(MACHINES, machines.put)
-        if not (clusters := machines.clusters):
-            return Unknown(
-                f"the files hold no Machine; add the output of `kubectl get machines.{MACHINES.group} -o yaml`"
-            )
-        if policy.machines.cluster is None and len(clusters) > 1:
-            found = listed([str(cluster) for cluster in clusters])
-            return Unknown(f"the files hold the Machines of {found}; set machines.namespace and machines.clusterName")
-        return machines.of(policy.machines.cluster or clusters[0])
-
 
 def read_input(path: Path, limit: int) -> tuple[bytes, str]:
     """A file, or standard input for `-`; and its name in messages."""
@@ -128,75 +104,6 @@ def read_files(paths: Iterable[Path]) -> Files:
     if files.skipped:
         output.warning(f"skipped {counted(len(files.skipped), 'object')} of another kind: {listed(files.skipped)}")
     return files
-
-
-class Dump:
-    def __init__(self, files: Iterable[tuple[bytes, str]]) -> None:
-        """Each file's content, and its name in messages."""
-        self.requests: dict[str, Request] = {}
-        self.nodes = NodeIndex()
-        self.kubelets: dict[str, Kubelet] = {}
-        self._machines = MachineCache()
-        self.from_pem: set[str] = set()  # the names that we gave those requests
-        self.skipped: list[str] = []  # KIND/NAME
-        for data, name in files:
-            if requests := pem_requests(data, name):
-                self._add_pem(requests, name)
-                continue
-            for document in load_all(data, name, _UNREAD):
-                for kind, item in _objects(document, name):
-                    self._add(kind, item, name)
-
-    def machines(self, policy: Policy) -> MachineIndex | Unknown:
-        """Those of the cluster that the policy names; if it names none, of the only one in the files."""
-        if not (clusters := self._machines.clusters):
-            return Unknown(
-                f"the files hold no Machine; add the output of `kubectl get machines.{MACHINES.group} -o yaml`"
-            )
-        if policy.machines.cluster is None and len(clusters) > 1:
-            found = listed([str(cluster) for cluster in clusters])
-            return Unknown(f"the files hold the Machines of {found}; set machines.namespace and machines.clusterName")
-        return self._machines.of(policy.machines.cluster or clusters[0])
-
-    def sources(self, policy: Policy) -> Sources:
-        no_nodes = Unknown("the files hold no Node; add the output of `kubectl get nodes -o yaml`")
-        return Sources(
-            Fixed(lambda _: Unknown("files cannot tell")),
-            Fixed(lambda _: "", [ApiServerHost]),
-            fixed_nodes(self.nodes or no_nodes),
-            fixed_machines(self.machines(policy)),
-        )
-
-    def _add_pem(self, requests: list[str], source: str) -> None:
-        base = source.rpartition("/")[2].replace("standard input", "stdin")
-        names = chain([base], (f"{base}-{number}" for number in count(2)))
-        for encoded in requests:
-            name = next(name for name in names if name not in self.requests)
-            self.requests[name] = Request.from_json(
-                as_filed({"metadata": {"name": name}, "spec": {"request": encoded}})
-            )
-            self.from_pem.add(name)
-
-    def _add(self, kind: object, item: Json, source: str) -> None:
-        try:
-            if kind == _CSR:
-                request = Request.from_json(item)
-                self.requests[request.name] = request
-            elif kind == "Node":
-                if not is_node_name(name := item["metadata"]["name"] or ""):
-                    raise ValueError(f"its name, {shown(name)}, may have only lower-case letters, digits, - and .")
-                kubelet = Kubelet.from_json(item)
-                self.kubelets[kubelet.name] = kubelet
-                self.nodes.put(kubelet.name, kubelet.node)
-            elif kind == "Machine" and item["apiVersion"].startswith(f"{MACHINES.group}/"):
-                self._machines.put(item)
-            else:
-                metadata = item.get("metadata")
-                self.skipped.append(f"{kind}/{metadata.get('name')}" if isinstance(metadata, dict) else str(kind))
-        except KeyError as error:
-            raise ConfigError(f"{source}: a {kind} has no {error}; pass it whole, as kubectl prints it") from None
-        except (AttributeError, OverflowError, TypeError, ValueError) as error:
-            raise ConfigError(f"{source}: a {kind} is not as kubectl prints it: {shown(str(error))}") from None
 
 
 def _objects(document: Any, source: str, implied: str = "") -> Iterator[tuple[object, Json]]:

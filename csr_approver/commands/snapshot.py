@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, Self, TypeVar
 
@@ -12,25 +13,24 @@ from csr_approver.commands.files import Files
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.problem import Problem
 from csr_approver.core.decision import Evaluation
-from csr_approver.core.facts import ApiServerHost, Review, ReviewOf, Unknown
+from csr_approver.core.facts import Review, ReviewOf, Unknown
 from csr_approver.core.machine import MachineIndex
 from csr_approver.core.node import NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
 from csr_approver.errors import ConfigError
 from csr_approver.facts.api_server import ApiServer
-from csr_approver.facts.dns import Dns
 from csr_approver.facts.evaluate import evaluate
-from csr_approver.facts.machines import fixed_machines
-from csr_approver.facts.nodes import FreshNodes, fixed_nodes
-from csr_approver.facts.reviews import Reviews
-from csr_approver.facts.source import Fixed, Source, Sources
+from csr_approver.facts.machines import fixed_machines, list_machines, machines_in_files
+from csr_approver.facts.nodes import FixedNodes, node_index
+from csr_approver.facts.source import Connection, Fixed, Source, Sources
+from csr_approver.facts.sources import file_sources, live_sources
 from csr_approver.facts.target import Target
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
-from csr_approver.kube.informer import Unreadable, list_all
+from csr_approver.kube.informer import Observer, Unreadable, list_all
 from csr_approver.kube.listing import PAGE_SIZE
-from csr_approver.kube.resources import CSRS, NODES, Resource
+from csr_approver.kube.resources import CSRS, MACHINES, NODES, Resource
 from csr_approver.tasks import in_parallel
 from csr_approver.text import listed, shown
 
@@ -38,7 +38,6 @@ T = TypeVar("T")
 
 OVERDUE_SECONDS = 30  # An approver or a signer that runs takes well under a second.
 REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
-_FILES_CANNOT_TELL = Unknown("files cannot tell")
 _AT_ONCE = 32
 
 
@@ -72,6 +71,7 @@ class Snapshot:
         self.policy_json = policy_json(policy, policy_source)
         self.policy_text = policy_text(policy, policy_source)
         self._unreadable: list[Unreadable] = []
+        self._warnings: list[str] = []  # of the objects that a source could not read
         self.listed_at = 0.0  # when the list of CSRs began, by the API server's clock
         self._locks: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._answers: dict[object, Any] = {}
@@ -100,12 +100,13 @@ class Snapshot:
     @property
     def certificate(self) -> tuple[str, ...] | Unknown:
         """The names and IPs in the API server's."""
-        return ApiServer(self.client).addresses if self.client else _FILES_CANNOT_TELL
+        return self._own_sources.get(ApiServer).addresses if self.client else Unknown("files cannot tell")
 
     @property
     def problems(self) -> list[Problem]:
         """One for each object that could not be read, so far."""
-        return [Problem("UnreadableObject", message) for message in dict.fromkeys(map(str, self._unreadable))]
+        messages = dict.fromkeys([*map(str, self._unreadable), *self._warnings])
+        return [Problem("UnreadableObject", message) for message in messages]
 
     def now(self) -> float:
         return self.client.clock.now() if self.client else time.time()
@@ -172,24 +173,30 @@ class Snapshot:
 
     @_once
     async def nodes(self) -> NodeIndex:
-        index = NodeIndex()
-        for kubelet in await self._kubelets():
-            index.put(kubelet.name, kubelet.node)
-        return index
+        nodes = [kubelet.node for kubelet in await self._kubelets()]
+        return node_index(nodes, (one for one in self._unreadable if one.resource == NODES))
 
     @_once
     async def machines(self) -> MachineIndex | Unknown:
         if self.files:
-            return self.files.machines(self.policy)
-        return await self.live_target.machines.list(self.policy)
+            return machines_in_files(self.files.list, self.policy)
+        machines, unreadable = await list_machines(self.live_target.machines, self.policy)
+        self._unreadable += unreadable
+        return machines
 
     @_once
     async def sources(self) -> Sources:
-        """The controller's sources, except that Machines and Nodes are listed once and not watched."""
-        listed = fixed_nodes(await self._nodes_to_judge_by()), fixed_machines(await self.machines())
-        if not (client := self.client):
-            return Sources(Fixed(lambda _: _FILES_CANNOT_TELL), Fixed(lambda _: "", [ApiServerHost]), *listed)
-        return Sources(Reviews(client), *listed, FreshNodes(client), Dns(), ApiServer(client), now=self.now)
+        """The controller's, except that Nodes and Machines are listed only once."""
+        nodes, machines = await self._nodes_to_judge_by(), await self.machines()
+        unreadable = (one for one in self._unreadable if one.resource.plural == MACHINES.plural)
+        return self._own_sources.replacing(FixedNodes(nodes), fixed_machines(machines, unreadable))
+
+    @cached_property
+    def _own_sources(self) -> Sources:
+        if self.files:
+            return file_sources(self.files.list, self.policy)
+        observer = Observer(warned=self._warnings.append)
+        return live_sources(Connection(self.live, self.live_target.machines, observer=observer))
 
     async def _nodes_to_judge_by(self) -> NodeIndex | Unknown:
         if self.files:

@@ -10,15 +10,17 @@ import click
 from csr_approver.cli import options, output, values
 from csr_approver.cli.help import Command
 from csr_approver.cli.output import Format
-from csr_approver.commands.replay import run_replay
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.explain.explanation import Explanation, explain_all
 from csr_approver.commands.explain.text import print_explanations, print_summary
+from csr_approver.commands.replay import run_replay
 from csr_approver.commands.results import inspect_one
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Verdict
+from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
 from csr_approver.errors import ConfigError
+from csr_approver.kube.answers import UnreadableError
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed, shown
 
@@ -55,6 +57,9 @@ def explain(
         return run_replay(log, selection, name, node, output_format)
 
     explained = inspect_one(selection, partial(_explain, name, node), files)
+    if isinstance(explained, UnreadableError):
+        _print_unreadable(explained, name, output_format)
+        return 1
     for problem in explained[0].snapshot.problems:
         output.warning(problem.message)
     if output_format.is_data:
@@ -66,14 +71,17 @@ def explain(
     return int(any(one.decision.verdict is not Verdict.APPROVE for one in explained))
 
 
-async def _explain(name: str | None, node: str | None, snapshot: Snapshot) -> list[Explanation]:
+async def _explain(name: str | None, node: str | None, snapshot: Snapshot) -> list[Explanation] | UnreadableError:
     if snapshot.files and not await snapshot.requests():
         await snapshot.sources()  # A mistake in another object says more.
         raise ConfigError(
             "the files hold no CertificateSigningRequest; add the output of `kubectl get csr -o yaml`, or a PEM request"
         )
     if name:
-        return await explain_all(snapshot, [await snapshot.request(name)])
+        try:
+            return await explain_all(snapshot, [await snapshot.request(name)])
+        except UnreadableError as error:
+            return error
     requests = await snapshot.requests()
     if node:
         return await explain_all(snapshot, _newest(requests, node))
@@ -95,6 +103,16 @@ def _newest(requests: Sequence[Request], node: str) -> list[Request]:
             "decided; `csr-approver certificates` shows what each node has"
         )
     return list({request.signer: request for request in _pending_or_all(own)}.values())
+
+
+def _print_unreadable(error: UnreadableError, name: str | None, output_format: Format) -> None:
+    advice = "It affects no other request. Find out who wrote it, and delete it with `kubectl delete csr`."
+    verdict, reason = Verdict.HOLD, Reason.UNREADABLE
+    if output_format.is_data:
+        found = {"name": name, "verdict": verdict, "reason": reason, "message": str(error), "advice": advice}
+        output.data(found, output_format)
+    else:
+        output.table([("Verdict", verdict), ("Reason", f"{reason}: {error}"), ("What to do", advice)], gap=2)
 
 
 def _to_json(explained: list[Explanation]) -> Json:

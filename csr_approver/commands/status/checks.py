@@ -27,9 +27,9 @@ Check = Callable[[Snapshot], AsyncIterator[Problem]]
 
 
 async def find_problems(snapshot: Snapshot) -> list[Problem]:
-    checks = [
-        check for check, needs_policy in _CHECKS.items() if snapshot.live_target.has_this_policy or not needs_policy
-    ]
+    await snapshot.sources()  # so that a Node that cannot be read is named, even if no CSR asks about it
+    has_policy = snapshot.live_target.has_this_policy
+    checks = [check for check, needs_policy in _CHECKS.items() if has_policy or not needs_policy]
     found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
     return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
 
@@ -77,10 +77,9 @@ async def _machines(snapshot: Snapshot) -> AsyncIterator[Problem]:
             f"no Machine belongs to the Cluster {scope.cluster_for(policy)}, so every request is held; check "
             "machines.namespace and machines.clusterName",
         )
-    resource = MACHINES._replace(namespace=scope.namespace_for(policy))
-    async with scope.management.connect() as client:
-        account = account if client.credentials is snapshot.live.credentials else None
-        lacking = await permissions.missing(client, [Permission(verb, resource) for verb in ("list", "watch")], account)
+    client, resource = scope.management.client, MACHINES._replace(namespace=scope.cluster_for(policy).namespace)
+    account = account if client.credentials is snapshot.live.credentials else None
+    lacking = await permissions.missing(client, [Permission(verb, resource) for verb in ("list", "watch")], account)
     if lacking:
         who = shown(account.username) if account else "the management kubeconfig's user"
         yield Problem("MissingPermission", f"{who}: {describe_missing(client, lacking)}")
