@@ -31,7 +31,7 @@ _MAX_CONNECTIONS_PER_LOOK = 32
 
 
 class ApiServer(Source):
-    questions = (ApiServerAddresses, ApiServerHost, ApiServerEndpoints)
+    questions = (ApiServerAddresses, ApiServerHost)
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -50,8 +50,6 @@ class ApiServer(Source):
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known:
         if isinstance(question, ApiServerHost):
             return self._host
-        if isinstance(question, ApiServerEndpoints):
-            return Known(None)
         self._is_asked = True
         return Known(self.addresses)
 

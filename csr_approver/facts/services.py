@@ -50,6 +50,7 @@ class Services(Polled[_Found]):
         # Any tenant can write a Service that we cannot read. What is left of it has its names and its first ClusterIP.
         for service in (await list_all(client, SERVICES, found.services.add)).unreadable:
             found.services.add(service.outline)
+            self.connection.observer.warned(str(service))
         try:
             for service_cidr in (await list_all(client, SERVICE_CIDRS, found.add_cidrs)).unreadable:
                 raise ApiError(0, str(service_cidr))

@@ -12,9 +12,11 @@ from dev.approver import run
 from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support.advice import merged, step_about
+from tests.support.creating import PUBLIC, created
 from tests.support.proxy import Proxy
 
 VIP, SERVICE_IP = "10.10.0.10", "10.96.0.1"
+SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 
 
 class Operator:
@@ -92,33 +94,73 @@ def test_a_certificate_that_lists_workers_or_has_a_wildcard(operator, certificat
     assert operator.approved() == {listed, wild}
 
 
-def test_behind_a_proxy_we_warn_and_the_key_protects_the_api_server(operator, plane, token, tmp_path):
+@pytest.fixture
+def behind_a_proxy(operator, plane, token, tmp_path):
     certificate, key = plane.authority.issue("proxy", addresses=["rancher.example.test", "127.0.0.1"])
     (tmp_path / "server.crt").write_bytes(certificate)
     (tmp_path / "server.key").write_bytes(key)
     with Proxy(SimpleNamespace(url=plane.url, ca=plane.ca, folder=tmp_path)) as proxy:
         operator.kubeconfig = plane.kubeconfig(tmp_path / "proxied", {"token": token}, server=proxy.url)
-        honest = operator.kubelet("w1", "10.10.0.21")
-        assert operator.approved() == {honest}
-        assert operator.log.count("does not look like an API server's") == 1
-        assert "serving.apiServerAddresses" in operator.log
+        yield
 
-        operator.policy = {"serving": {"apiServerAddresses": [SERVICE_IP]}}
-        operator.kubelet("w2", SERVICE_IP)
-        operator.kubelet("w3", "127.0.0.1")
-        assert operator.approved() == {honest}
-        assert "does not look like" not in operator.log
-        assert "127.0.0.1 (the host that we connect to) is the API server's" in operator.log
+
+def test_behind_a_proxy_where_nothing_tells_requests_wait_for_the_key(operator, behind_a_proxy):
+    honest = operator.kubelet("w1", "10.10.0.21")
+    assert operator.approved() == set()
+    explained = operator.explain(honest, operator.kubeconfig)
+    assert explained["reason"] == "APIServerUnknown"
+    assert "in serving.apiServerAddresses" in explained["advice"]
+
+    operator.policy = {"serving": {"apiServerAddresses": [VIP]}}
+    for number, address in enumerate((VIP, SERVICE_IP, "127.0.0.1")):
+        operator.kubelet(f"third-{number}", address)
+    assert operator.approved() == {honest}
+    assert "the API server has 127.0.0.1 (the host that we connect to)" in operator.log
+
+
+def test_behind_a_proxy_the_cluster_tells_the_api_servers_addresses(operator, behind_a_proxy, api):
+    endpoints = {"addressType": "IPv4", "endpoints": [{"addresses": ["10.10.0.1"]}]}
+    kubeconfig = f"apiVersion: v1\nkind: Config\nclusters:\n- name: ''\n  cluster: {{server: 'https://{VIP}:6443'}}\n"
+    honest = {operator.kubelet("w1", "10.10.0.21"), operator.kubelet("cp-1", "10.10.0.1", VIP, labels=CONTROL_PLANE)}
+    for number, address in enumerate(("10.10.0.1", VIP)):
+        operator.kubelet(f"third-{number}", address)
+    with (
+        created(api, SLICES, {"metadata": {"name": "kubernetes"}} | endpoints),
+        created(api, PUBLIC, {"metadata": {"name": "cluster-info"}, "data": {"kubeconfig": kubeconfig}}),
+    ):
+        assert operator.approved() == honest
+    assert f"the API server has {VIP} (in its EndpointSlice or cluster-info)" in operator.log
+
+
+def test_a_pool_with_a_second_name(operator):
+    pool = [operator.kubelet(f"w{n}", f"w{n}", f"mgmt-w{n}.corp.test") for n in range(3)]
+    assert operator.follow(pool[0], "If a whole pool")["reason"] == "ForeignName"
+    operator.kubelet("third", "mgmt-w9.corp.test")
+    assert operator.approved() == set(pool)
+
+
+def test_the_advised_command_approves_an_operators_request(operator, api):
+    name = "*.minio-hl.tenant.svc.cluster.local"
+    request = api.file(serving(name, name, username="minio-operator", groups=["system:masters"]))
+    assert operator.follow(request, "approve it with kubectl")["reason"] == "NotFromANode"
+    assert api.state(request) == "Approved"
+
+
+def test_a_kubelet_with_a_wrong_user_name_is_held_with_the_cause(operator, api):
+    rbac.bind(api, "mapped-nodes", "system:node-bootstrapper", "system:nodes")
+    rbac.await_review(api, "", "system:nodes", allowed=True)
+    request = api.file(serving("w1", "w1", username="arn:aws:iam::111122223333:role/node"))
+    assert "must authenticate as system:node:w1" in operator.follow(request, "correct the user name")["message"]
+    assert operator.approved() == set()
 
 
 def test_vms_whose_only_ip_is_the_nat_address(operator):
     requests = [operator.kubelet(f"vm{n}", f"vm{n}", "10.0.2.15") for n in range(5)]
     explained = operator.follow(requests[0], "set the kubelet's --node-ip")
-    assert "10.0.2.15 also belongs to 4 live Nodes" in explained["message"]
+    assert "10.0.2.15 also belongs to 4 Nodes" in explained["message"]
     assert "sharedAddresses" not in json.dumps(explained)
     fixed = {operator.kubelet(f"vm{n}", f"vm{n}", f"192.168.56.{n + 1}") for n in range(5)}
     assert operator.approved() == fixed
-    assert "does not look like" not in operator.log
 
 
 def test_a_node_named_after_loopback(operator):

@@ -41,7 +41,7 @@ def test_a_conflict_ends_when_the_other_node(api, start, change):
     api.put_node(node("n1", "192.0.2.8"))
     api.put_node(node("n2", "192.0.2.8"))
     approver, name = start(), api.file(serving("n1", "192.0.2.8"))
-    assert "live Node n2" in approver.await_decision(name, "hold", "AddressConflict")["msg"]
+    assert "Node n2" in approver.await_decision(name, "hold", "AddressConflict")["msg"]
     if change == "is deleted":
         api.call("DELETE", f"{NODES}/n2")
     else:
@@ -90,10 +90,12 @@ def test_nodes_are_unknown_while_their_watch_fails(api, proxy, start):
     approver.await_decision(held[2], "hold", "NodeIsLive")
 
 
-def test_without_tls_we_warn_that_the_api_servers_names_are_unknown(plane, launch, tmp_path):
+def test_without_tls_the_api_servers_names_are_unknown(plane, api, launch, tmp_path):
+    api.put_node(node("n1", "n1"))
     with faults.Proxy(plane, tls=False) as plain:
         approver = launch("--kubeconfig", plane.kubeconfig(tmp_path / "plain", {}, server=plain.url))
-        assert "without TLS" in approver.await_message("serving.apiServerAddresses")
+        held = approver.await_decision(api.file(serving("n1", "n1")), "hold", "APIServerUnknown")
+        assert "set serving.apiServerAddresses" in held["msg"]
 
 
 def test_dns_is_asked_again_and_silent_names_stall_nobody(api, start):

@@ -14,6 +14,7 @@ from csr_approver.core.checks import (
     names,
     neighbours,
     proof,
+    services,
 )
 from csr_approver.core.checks.case import Case
 from csr_approver.core.decision import Finding
@@ -31,6 +32,7 @@ CHECKS: dict[str, tuple[Check, ...]] = {
         identity.reserved_addresses,
         identity.node_addresses,
         api_server.api_server,
+        services.services,
         machines.machine_rule,
         neighbours.other_nodes,
         proof.dns_names,
