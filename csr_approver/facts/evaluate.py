@@ -6,10 +6,11 @@ So its last run reads all the caches at one instant, right before the verdict is
 
 import asyncio
 import math
+from collections.abc import Callable
 from typing import Any
 
 from csr_approver.core.decide import decide
-from csr_approver.core.decision import Evaluation
+from csr_approver.core.decision import Decision, Evaluation
 from csr_approver.core.facts import Facts, MachinesNamed, NodeNamed, Question, Unknown
 from csr_approver.core.node import Node
 from csr_approver.core.policy import Policy
@@ -30,6 +31,7 @@ async def evaluate(
     *,
     held_since: float = math.inf,
     wait: bool = True,
+    judge: Callable[[Request, Policy, Facts, float], Decision] = decide,
     in_hindsight: bool = False,
 ) -> Evaluation:
     """An approval or a denial rests only on reads that began at most MAX_AGE_SECONDS before this was called.
@@ -74,7 +76,7 @@ async def evaluate(
         can_only_hold, facts = False, Facts(answer)
         now = sources.now() if decided_at is None else decided_at
         try:
-            decision = decide(request, policy, facts, now)
+            decision = judge(request, policy, facts, now)
         except _MustFetchError as stopped:
             question = stopped.question
         else:
