@@ -5,16 +5,21 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_fixed
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 FIRST_DELAY = 0.5
 RESTART_AFTER = 5
+_RETRYING = AsyncRetrying(retry=retry_if_exception_type(Exception))
 
 
 def backoff(failures: int, longest: float = 60) -> float:
     """The seconds to wait after that many failures in a row. The jitter keeps clients from coming back together."""
-    return min(FIRST_DELAY * 2.0 ** min(failures - 1, 16), longest) * random.uniform(0.8, 1)
+    state = RetryCallState(_RETRYING, None, (), {})
+    state.attempt_number = min(failures, 32)  # so that the power stays small
+    return wait_exponential(FIRST_DELAY, max=longest)(state) * random.uniform(0.8, 1)
 
 
 async def cancel(*tasks: asyncio.Future[Any], after: float = 0) -> None:
@@ -45,12 +50,13 @@ async def in_parallel(work: Callable[[T], Awaitable[R]], items: Iterable[T], at_
 
 async def keep_running(work: Callable[[], Awaitable[None]], on_fault: Callable[[Exception], None]) -> None:
     """Until `work` returns. After an exception it is started again, RESTART_AFTER seconds later."""
-    while True:
-        try:
-            return await work()
-        except Exception as error:
-            on_fault(error)
-        await asyncio.sleep(RESTART_AFTER)
+    async for attempt in _RETRYING.copy(wait=wait_fixed(RESTART_AFTER)):
+        with attempt:
+            try:
+                await work()
+            except Exception as error:
+                on_fault(error)
+                raise
 
 
 class Tasks:

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from csr_approver.cli import signals
-from csr_approver.kube.transport import LARGE_READ
+from csr_approver.observe import log
 
 T = TypeVar("T")
 
@@ -39,8 +39,7 @@ def run(work: Coroutine[Any, Any, T], many_connections: bool = False) -> T:
     received: list[int] = []
 
     # asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory. It has no setting.
-    # The smaller size makes long lists slower to read.
-    sslproto.SSLProtocol.max_size = 8 * 1024 if many_connections else LARGE_READ
+    sslproto.SSLProtocol.max_size = 16 * 1024
 
     async def main() -> T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
@@ -50,7 +49,7 @@ def run(work: Coroutine[Any, Any, T], many_connections: bool = False) -> T:
             """Runs outside the loop, which is stuck for as long as a write to a full log pipe is."""
             if not received:
                 received.append(number)
-                deadline = threading.Timer(_STOP_SECONDS, os._exit, [signals.exit_code(number)])
+                deadline = threading.Timer(_STOP_SECONDS, lambda: os._exit(_exit_code(number)))
                 deadline.daemon = True
                 deadline.start()
                 loop.call_soon_threadsafe(task.cancel)
@@ -69,6 +68,11 @@ def run(work: Coroutine[Any, Any, T], many_connections: bool = False) -> T:
         # A second signal must not turn a clean stop into a kill.
         for number in signals.STOP:
             signal.signal(number, signal.SIG_IGN)
-        raise SystemExit(signals.exit_code(received[0]))
+        raise SystemExit(_exit_code(received[0]))
     signals.exit_at_once()  # The loop has put Python's own handlers back.
     return result
+
+
+def _exit_code(signal_number: int) -> int:
+    """A gap in the audit log is no clean stop."""
+    return signals.exit_code(signal_number) if log.is_complete() else 2

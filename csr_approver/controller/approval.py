@@ -4,9 +4,12 @@ import math
 
 from csr_approver.core.decision import Verdict
 from csr_approver.core.request import Request
-from csr_approver.kube.client import TIMEOUT, ApiError, Client, Json
+from csr_approver.kube.client import ApiError, Client, Json
 from csr_approver.kube.resources import APPROVAL
 from csr_approver.text import printable, timestamp
+
+# A hung admission webhook with `failurePolicy: Ignore` delays a patch by up to 30 s. The server itself gives up at 34.
+PATCH_TIMEOUT = 35
 
 
 def new_condition(verdict: Verdict, reason: str, message: str, now: float) -> Json:
@@ -20,9 +23,7 @@ def new_condition(verdict: Verdict, reason: str, message: str, now: float) -> Js
     }
 
 
-async def add_condition(
-    client: Client, request: Request, condition: Json, timeout: float = TIMEOUT, send_within: float = math.inf
-) -> None:
+async def add_condition(client: Client, request: Request, condition: Json, send_within: float = math.inf) -> None:
     """To this very version of the CSR. Raises ApiError."""
     patch = {
         # Without these, a CSR recreated under the same name would get this one's verdict.
@@ -30,7 +31,7 @@ async def add_condition(
         # A merge patch replaces the whole list.
         "status": {"conditions": [*request.conditions, condition]},
     }
-    await client.request("patch", APPROVAL, request.name, patch, timeout=timeout, send_within=send_within)
+    await client.request("patch", APPROVAL, request.name, patch, timeout=PATCH_TIMEOUT, send_within=send_within)
 
 
 def was_refused(error: ApiError) -> bool:

@@ -11,17 +11,33 @@ from csr_approver.controller.reporter import Reporter
 from csr_approver.controller.scheduler import Done, Result, Retry, Wait
 from csr_approver.controller.store import Entry, Key, Store, body_size
 from csr_approver.controller.writer import Writer
-from csr_approver.core.decision import Evaluation, Verdict
-from csr_approver.core.facts import Unknown
+from csr_approver.core.decide import decide
+from csr_approver.core.decision import Decision, Evaluation, Verdict
+from csr_approver.core.facts import Facts, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
 from csr_approver.facts.evaluate import evaluate
+from csr_approver.facts.other_approvers import failures, look_back, may_override
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import NotReadyError, Sources
 from csr_approver.kube.client import ApiError
+from csr_approver.kube.clock import loop_time
 
 Work = Key | AccessReview
+
+
+class _TimedDecide:
+    """`decide`, with the time that it has held the event loop for. On a slow or throttled CPU, that is longer."""
+
+    seconds = 0.0
+
+    def __call__(self, request: Request, policy: Policy, facts: Facts, now: float) -> Decision:
+        began = loop_time()
+        try:
+            return decide(request, policy, facts, now)
+        finally:
+            self.seconds += loop_time() - began
 
 
 class Reconciler:
@@ -36,10 +52,20 @@ class Reconciler:
         leading_for: Callable[[], float],
     ) -> None:
         """A dry run has no `writer`."""
-        self.policy = policy
+        self._policy, self._policy_since = policy, 0.0
         self._store, self._sources, self._reviews = store, sources, reviews
         self._writer, self._reporter, self._leading_for = writer, reporter, leading_for
         self._decided: BoundedCache[Key, tuple[Entry, Request]] = BoundedCache(4 * MIB)
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        if policy.digest != self._policy.digest:
+            self._policy_since = self._sources.now()
+        self._policy = policy
 
     def note_decided(self, entry: Entry, decided: Request) -> None:
         """The CSR has left the store. When its key is next reconciled, that decision is compared with ours."""
@@ -63,21 +89,23 @@ class Reconciler:
         if (request := await self._store.request(entry.key)) is None:
             return Done()
         held_since = entry.key.first_seen if entry.verdict is Verdict.HOLD else math.inf
-        evaluation = await evaluate(request, self.policy, self._sources, held_since=held_since, wait=False)
+        timed = _TimedDecide()
+        evaluation = await evaluate(request, self.policy, self._sources, held_since=held_since, wait=False, judge=timed)
         writer = self._writer if evaluation.decision.verdict.is_final else None
         if writer:
             await writer.wait_until_open()
         # Nothing may be awaited between these checks and the write.
         if not self._store.get(entry.key):
             return Done()
-        if evaluation.policy is not self.policy or (leading_for := self._leading_for()) <= 0:
+        if evaluation.policy is not self.policy or self._leading_for() <= 0:
             return Wait(after=0)
         if writer:
-            return Done() if await writer.write(entry, evaluation, leading_for) else Retry()
+            return Done() if await writer.write(entry, evaluation, self._leading_for) else Retry()
         self._reporter.verdict(entry, evaluation)
-        return self._wait_for_change(evaluation) if evaluation.decision.verdict is Verdict.HOLD else Done()
+        is_held = evaluation.decision.verdict is Verdict.HOLD
+        return self._wait_for_change(evaluation, timed.seconds) if is_held else Done()
 
-    def _wait_for_change(self, evaluation: Evaluation) -> Wait[Work]:
+    def _wait_for_change(self, evaluation: Evaluation, cost: float) -> Wait[Work]:
         """A request may ask about a thousand addresses, but waits only for those that its findings name."""
         request, decision = evaluation.request, evaluation.decision
         named = {question for finding in decision.findings for question in finding.depends_on}
@@ -91,7 +119,7 @@ class Reconciler:
                 topics.update(dict.fromkeys(announced))
         refused = tuple(topic for topic in topics if isinstance(topic, AccessReview))
         others = tuple(topic for topic in topics if not isinstance(topic, AccessReview))
-        return (Retry if must_retry else Wait)(others, decision.recheck_after, refused)
+        return (Retry if must_retry else Wait)(others, decision.recheck_after, refused, cost)
 
     async def _ask_again(self, review: AccessReview) -> Result[Work]:
         """If it is allowed now, its source wakes the requests that wait for it."""
@@ -99,8 +127,11 @@ class Reconciler:
         return Retry() if isinstance(answer, Unknown) or not answer.allowed else Done()
 
     async def _compare(self, entry: Entry, decided: Request) -> None:
-        """With what we would have said, unless the decision is ours, or we have said it already."""
-        if entry.verdict in (None, Verdict.HOLD) or (entry.verdict is Verdict.DENY and decided.approval):
-            ours = await evaluate(decided, self.policy, self._sources, wait=False, in_hindsight=True)
-            self._reporter.decided_by_another(entry, decided, ours)
+        """With what we would have said. If they were quicker than we were, that still gets its line."""
+        is_suspect = entry.verdict is not Verdict.APPROVE and may_override(decided, self._policy_since)
+        if is_suspect or entry.verdict is None:
+            ours = await look_back(decided, self.policy, self._sources, wait=False)
+            self._reporter.too_late(entry, ours)
+            if is_suspect and (defeated := failures(ours)):
+                self._reporter.overridden(decided, defeated[0].reason)
         self._decided.pop(entry.key)

@@ -1,45 +1,81 @@
 """Tells operators of each change of verdict, once: an audit line, a count and perhaps an Event."""
 
+from csr_approver.cache import BoundedCache
 from csr_approver.controller.store import Entry, Reported
 from csr_approver.core.decision import Evaluation, Verdict
+from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
+from csr_approver.documents import MIB
 from csr_approver.kube.clock import loop_time
 from csr_approver.observe import audit
 from csr_approver.observe.events import REPEAT_SECONDS, Events
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import ClusterMetrics
+from csr_approver.observe.warnings import REPEAT_AFTER
 from csr_approver.text import shown
+from csr_approver.token_bucket import TokenBucket
+
+# A node can change why its CSRs are held as often as it likes, and one line can take 50 kB.
+REPEATED_HOLDS_AT_ONCE = 20
+SECONDS_PER_REPEATED_HOLD = 10
+_ALLOWANCE_BYTES = 500  # about
+
+
+class _Allowance:
+    """One requester's, of lines for CSRs that were held before."""
+
+    def __init__(self) -> None:
+        self.lines = TokenBucket(1 / SECONDS_PER_REPEATED_HOLD, REPEATED_HOLDS_AT_ONCE)
+        self.warnings = TokenBucket(1 / REPEAT_AFTER)
 
 
 class Reporter:
     def __init__(self, log: Log, metrics: ClusterMetrics, events: Events, dry_run: bool) -> None:
         self._log, self._metrics, self._events, self._dry_run = log, metrics, events, dry_run
+        self._allowances: BoundedCache[str, _Allowance] = BoundedCache(4 * MIB)
 
     def verdict(self, entry: Entry, evaluation: Evaluation, with_event: bool = True) -> None:
+        """A hold whose line is left out gets it when it is next judged, if there is room by then."""
         decision, last = evaluation.decision, entry.last_reported
         is_new = last is None or (last.verdict, last.reason) != (decision.verdict, decision.reason)
+        if is_new:
+            self._metrics.decision(decision)
+        is_logged = last is not None and last.is_logged and not is_new
+        if not is_logged and (last is None or decision.verdict is not Verdict.HOLD or self._may_repeat(entry)):
+            audit.log_decision(self._log, evaluation, self._dry_run)
+            is_logged = True
         period = max(int((evaluation.now - entry.key.created) // REPEAT_SECONDS), last.event_period if last else 0)
         changes = (last.changes if last else 0) + is_new
-        entry.last_reported = Reported(decision.verdict, decision.reason, changes, period)
-        if is_new:
-            audit.log_decision(self._log, evaluation, self._dry_run)
-            self._metrics.decision(decision)
-        if self._dry_run or entry.last_reported == last:
+        entry.last_reported = Reported(decision.verdict, decision.reason, changes, period, is_logged)
+        if self._dry_run or entry.last_reported == last or not is_logged:
             return
         if decision.verdict is Verdict.APPROVE:
             self._metrics.approved(loop_time() - entry.key.first_seen)
         elif with_event and decision.verdict is not Verdict.IGNORE:
             self._events.warn(evaluation, f"{changes} {period}")
 
-    def decided_by_another(self, entry: Entry, decided: Request, ours: Evaluation) -> None:
-        """`ours` is the verdict that was due when they decided. It still matters, above all in a dry run."""
-        verdict, reason = ours.decision.verdict, ours.decision.reason
-        if entry.last_reported is None and (verdict is Verdict.HOLD or self._dry_run):
+    def too_late(self, entry: Entry, ours: Evaluation) -> None:
+        """Someone else has decided the CSR. The verdict that was due still matters, above all in a dry run."""
+        if entry.last_reported is None and (ours.decision.verdict is Verdict.HOLD or self._dry_run):
             self.verdict(entry, ours, with_event=False)
-        if decided.approval and verdict in (Verdict.HOLD, Verdict.DENY):
-            self._metrics.overridden(reason)
+
+    def overridden(self, decided: Request, reason: Reason) -> None:
+        self._metrics.overridden(reason)
+        self._log.warning(
+            f"someone else approved {shown(decided.name)}, which we held for {reason} "
+            f"(their message: {shown((decided.approval or {}).get('message') or '')}). Our checks have no effect on a "
+            "request that another approver grants; see docs/installation.md"
+        )
+
+    def _may_repeat(self, entry: Entry) -> bool:
+        requester = entry.key.requester
+        allowance = self._allowances.get(requester) or _Allowance()
+        self._allowances.put(requester, allowance, _ALLOWANCE_BYTES)
+        if allowance.lines.try_take():
+            return True
+        if allowance.warnings.try_take():
             self._log.warning(
-                f"someone else approved {shown(decided.name)}, which we held for {reason} "
-                f"(their message: {shown(decided.approval.get('message') or '')}). Our checks have no effect on a "
-                "request that another approver grants; see docs/installation.md"
+                f"the reasons for holding the CSRs of {shown(requester)} change too often to log each change; "
+                "`csr-approver status` shows the current ones"
             )
+        return False

@@ -7,11 +7,11 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from csr_approver.controller.outcomes import OutcomeLog
+from csr_approver.controller.outcomes import History, OutcomeLog
 from csr_approver.controller.reconcile import Reconciler, Work
 from csr_approver.controller.reporter import Reporter
 from csr_approver.controller.resync import resync
-from csr_approver.controller.scheduler import Result, Retry, Scheduler
+from csr_approver.controller.scheduler import Result, Retry, Scheduler, new_recheck_budget
 from csr_approver.controller.setup_check import SetupCheck
 from csr_approver.controller.store import Entry, Key, Store
 from csr_approver.controller.writer import Writer
@@ -23,10 +23,9 @@ from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection
 from csr_approver.facts.sources import live_sources
 from csr_approver.facts.target import Target
-from csr_approver.kube.budget import Budget
 from csr_approver.kube.client import ApiError, Call, Client, Json
 from csr_approver.kube.informer import Informer, Observer, Unreadable
-from csr_approver.kube.lease import DURATION, RETRY_EVERY, Lease, NoElection
+from csr_approver.kube.lease import DURATION, RENEW_EVERY, Lease, NoElection
 from csr_approver.kube.parsing import Outline
 from csr_approver.kube.resources import CSRS, Resource
 from csr_approver.observe import audit
@@ -36,8 +35,9 @@ from csr_approver.observe.metrics import ClusterMetrics, Metrics, State
 from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.tasks import Tasks
 from csr_approver.text import shown
+from csr_approver.token_bucket import TokenBucket
 
-# For retries and Events together. With the Lease and the watches, held CSRs then cost under 10 requests a second.
+# For retries and Events together. With the Lease and the watches, held CSRs then cost about 10 requests a second.
 BACKGROUND_REQUESTS_PER_SECOND = 8
 # Stopping takes at most 12 s: for the keys in progress, unanswered patches, Events, and the Lease.
 _DRAIN_SECONDS, _CONFIRM_SECONDS, _EVENT_SECONDS, _RELEASE_SECONDS = 7, 1, 1, 3
@@ -48,11 +48,20 @@ class Settings(NamedTuple):
     dry_run: bool = False
     leader_elect: bool = False
     lease_namespace: str | None = None
-    renew_every: float = RETRY_EVERY
+    renew_every: float = RENEW_EVERY
 
 
 class Runner:
-    def __init__(self, target: Target, settings: Settings, metrics: Metrics, identity: str = "") -> None:
+    def __init__(
+        self,
+        target: Target,
+        settings: Settings,
+        metrics: Metrics,
+        identity: str = "",
+        history: History | None = None,
+        recheck_budget: TokenBucket | None = None,
+    ) -> None:
+        """The last three outlive a runner, except with --once."""
         self.target, self.log, self.tasks = target, Log(target.name), Tasks()
         self._settings, self._metrics = settings, ClusterMetrics(metrics, target.name)
         self._client = client = Client(target.credentials, self._observe)
@@ -65,10 +74,12 @@ class Runner:
         self._policy_changed = asyncio.Event()
         self.setup = SetupCheck(client, self.log, self.warnings, settings.dry_run, namespace if self._lease else None)
 
-        budget = Budget(BACKGROUND_REQUESTS_PER_SECOND)
-        self._scheduler: Scheduler[Work] = Scheduler(self._reconcile, budget, self._may_start, self._is_costly)
+        budget = TokenBucket(BACKGROUND_REQUESTS_PER_SECOND)
+        self._scheduler: Scheduler[Work] = Scheduler(
+            self._reconcile, budget, recheck_budget or new_recheck_budget(), self._may_start, self._is_costly
+        )
         self.store = Store(client, self._add, self._removed)
-        self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading)
+        self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading, history or History())
         observer = Observer(self._worked, self._failed, self._restarted, self.log.warning, self.warnings.crashed)
         # A field selector cannot name two signers, so those of other signers are skipped here.
         self._csrs = Informer(client, CSRS, self._read, self, observer=observer, key=itemgetter("uid"))
@@ -91,11 +102,13 @@ class Runner:
     def state(self) -> State:
         reasons = Counter(entry.reason.value for entry in self.store)
         reasons[Reason.NOT_YET_JUDGED.value] += self.store.dropped
-        ours = (entry.key.created for entry in self.store if entry.verdict in (None, Verdict.HOLD))
-        now = self._client.clock.now()
+        now, oldest = self._client.clock.now(), dict[str, float]()
+        for entry in self.store:
+            if entry.verdict in (None, Verdict.HOLD):
+                oldest[entry.reason.value] = max(now - entry.key.created, oldest.get(entry.reason.value, 0))
         return State(
             pending=reasons,
-            oldest_pending_seconds=max(now - min(ours, default=now), 0),
+            oldest_seconds=oldest,
             set_aside=self.store.set_aside,
             unissued=len(self.store.unissued),
             queue_depth=len(self._scheduler),
@@ -231,7 +244,7 @@ class Runner:
             self.store.remove(entry.key.uid)
 
     def _is_costly(self, key: Work) -> bool:
-        """To look at a held CSR again is free, unless its body must be read first."""
+        """To look at a held CSR again costs the API server nothing, unless its body must be read first."""
         entry = self.store.get(key) if isinstance(key, Key) else None
         return entry is not None and entry.last_reported is not None and not self.store.has_body(entry.key)
 
@@ -250,7 +263,6 @@ class Runner:
 
     def _observe(self, call: Call) -> None:
         self._metrics.call(call)
-        self._scheduler.count_request()
         if not self._is_stopping:
             self.warnings.observe(call)
             self.warnings.set("clock", self._client.clock.skew_warning(), "our clock agrees with the API server's now")

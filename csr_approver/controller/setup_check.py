@@ -1,20 +1,18 @@
 """Says at the start, in one message each, what would otherwise show one held request or failed call at a time."""
 
 import asyncio
+from itertools import count
 
-from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
-
-from csr_approver.core.api_server import certificate_warning
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.facts import permissions, reviews
-from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.reviews import AccessReview
 from csr_approver.kube.client import ApiError, Client
 from csr_approver.kube.resources import Permission
 from csr_approver.observe.log import Log
 from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.policy.warnings import warnings_about
+from csr_approver.tasks import backoff
 
 
 class SetupCheck:
@@ -30,13 +28,15 @@ class SetupCheck:
         """Once for each policy."""
         for warning in warnings_about(policy):
             self._log.warning(warning)
-        async for attempt in AsyncRetrying(wait=wait_exponential(0.5, 30), retry=retry_if_exception_type(ApiError)):
-            with attempt:
-                try:
-                    await self._check_permissions(policy)
-                finally:
-                    self._check_certificate(policy)
-                    self.has_tried.set()
+        for failures in count(1):
+            try:
+                await self._check_permissions(policy)
+                return
+            except ApiError:  # The client's observer reports it.
+                pass
+            finally:
+                self.has_tried.set()
+            await asyncio.sleep(backoff(failures, longest=30))
 
     def note_review(self, policy: Policy, review: AccessReview, answer: Review | Unknown) -> None:
         """The role may be granted or revoked at any time."""
@@ -54,12 +54,6 @@ class SetupCheck:
         for permission in missing:
             self._warnings.already_reported(permission)
         self.missing = missing
-
-    def _check_certificate(self, policy: Policy) -> None:
-        # With TLS, there is nothing to look at until a connection has been made.
-        if self._client.server.startswith("http:") or self._client.credentials.server_certificates:
-            message = certificate_warning(policy, ApiServer(self._client).addresses)
-            self._warnings.set("certificate", message, "we know the API server's addresses now")
 
     def _set_serving_role(self, policy: Policy, is_granted: bool) -> None:
         message = "" if is_granted else permissions.describe_serving_role(policy)

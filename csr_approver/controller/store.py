@@ -54,6 +54,7 @@ class Reported(NamedTuple):
     reason: Reason
     changes: int  # of verdict or reason, so far
     event_period: int
+    is_logged: bool = True  # False while the line for this hold is left out
 
 
 @dataclass(slots=True, eq=False)

@@ -11,11 +11,11 @@ from csr_approver.controller.store import Entry, Key, body_size
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
-from csr_approver.kube.client import TIMEOUT, ApiError, Client, Json, well_formed
+from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.listing import list_by_name
 from csr_approver.kube.resources import CSRS
 from csr_approver.observe.log import Log
+from csr_approver.tasks import cancel
 from csr_approver.text import shown
 
 _CONDITION_BYTES = 700  # about
@@ -56,19 +56,15 @@ class Writer:
         while not self._is_open.is_set():
             await self._is_open.wait()
 
-    async def write(self, entry: Entry, evaluation: Evaluation, leading_for: float) -> bool:
+    async def write(self, entry: Entry, evaluation: Evaluation, leading_for: Callable[[], float]) -> bool:
         """Whether the condition is known to be written. Call right after `wait_until_open`."""
         key, decision = entry.key, evaluation.decision
         condition = new_condition(decision.verdict, decision.reason.value, decision.message, self._client.clock.now())
-        timeout, fresh_for = min(leading_for, TIMEOUT), evaluation.expires - loop_time()
         self._in_flight[key] = None
         self._is_idle.clear()
         is_written: bool | None = None  # None for "perhaps"
         try:
-            await add_condition(self._client, evaluation.request, condition, timeout, send_within=fresh_for)
-            is_written = True
-        except ApiError as error:
-            is_written = False if was_refused(error) else None
+            is_written = await self._patch(evaluation, condition, leading_for)
         finally:
             decided = self._in_flight.pop(key)
             if not self._in_flight:
@@ -83,6 +79,26 @@ class Writer:
                 self.confirm(key, decided)
         return bool(is_written)
 
+    async def _patch(self, evaluation: Evaluation, condition: Json, leading_for: Callable[[], float]) -> bool | None:
+        """It is sent only while its facts are fresh. It may outlast renewals of the Lease, but not our leadership."""
+
+        async def send() -> bool | None:
+            try:
+                send_within = min(evaluation.expires - loop_time(), leading_for())
+                await add_condition(self._client, evaluation.request, condition, send_within)
+            except ApiError as error:
+                return False if was_refused(error) else None
+            return True
+
+        sending = asyncio.create_task(send())
+        try:
+            while not sending.done() and (seconds := leading_for()) > 0:
+                await asyncio.wait([sending], timeout=seconds)
+            return sending.result() if sending.done() else None
+        finally:
+            if not sending.done():
+                await cancel(sending)
+
     def confirm(self, key: Key, decided: Request | None) -> None:
         """The CSR was decided like this, or we will not see it again. Was it one of our unanswered patches?"""
         if key in self._in_flight:  # Its answer is surer: another replica may have written the very same condition.
@@ -96,11 +112,11 @@ class Writer:
 
     async def confirm_all(self, seconds: float) -> None:
         """Before we stop."""
-        with suppress(ApiError, TimeoutError):
+        with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 for entry, _ in self._unconfirmed.values():
-                    item, _version = await list_by_name(self._client, CSRS, entry.key.name)
-                    with well_formed(CSRS):
+                    with suppress(ApiError), well_formed(CSRS):
+                        item = await self._client.get(CSRS, entry.key.name)
                         if item and (request := Request.from_json(item)).states and request.uid == entry.key.uid:
                             self.confirm(entry.key, request)
         for entry, _ in self._unconfirmed.values():

@@ -5,16 +5,17 @@ import resource
 from contextlib import aclosing, suppress
 
 from csr_approver.controller.runner import Settings
-from csr_approver.controller.target import Target
-from csr_approver.controller.tasks import in_parallel
+from csr_approver.controller.scheduler import new_recheck_budget
+from csr_approver.facts.target import Target
 from csr_approver.fleet.config import ClusterConfig, Clusters, ClusterSource, Loader
 from csr_approver.fleet.supervisor import ClusterSupervisor
 from csr_approver.kube.auth.kubeconfig import Overrides
 from csr_approver.observe.log import Log
 from csr_approver.observe.metrics import Metrics, State
+from csr_approver.tasks import in_parallel
 from csr_approver.text import counted
 
-_FILES_PER_CLUSTER = 4  # two watches, the Lease, and one request
+_FILES_PER_CLUSTER = 5  # three watches, the Lease, and one request
 _SPARE_FILES = 64
 _LOADS_AT_ONCE = 8  # Each load waits for the event loop, which also slows the starts down when it is busy.
 
@@ -23,6 +24,7 @@ class Fleet:
     def __init__(self, source: ClusterSource, settings: Settings, metrics: Metrics, overrides: Overrides) -> None:
         self._source, self._settings, self._metrics = source, settings, metrics
         self._loader = Loader(overrides)
+        self._recheck_budget = new_recheck_budget()
         self._supervisors: dict[str, tuple[ClusterSupervisor, asyncio.Task[None]]] = {}
         self.is_healthy = self._has_been_healthy = False  # the source, whatever its clusters do
         self._warnings = "", ""  # as last logged: the source's, and that about open files
@@ -36,7 +38,7 @@ class Fleet:
     @property
     def why_not_ready(self) -> str:
         runners = (supervisor.runner for supervisor, _ in self._supervisors.values())
-        if self._has_been_healthy if self._source.is_fleet else any(r and r.has_listed for r in runners):
+        if self._has_been_healthy and (self._source.is_fleet or any(r and r.has_listed for r in runners)):
             return self._warnings[1]
         return self._warnings[0] or "the first list is not done"
 
@@ -90,7 +92,7 @@ class Fleet:
         if name in self._supervisors:
             self._supervisors[name][0].set(target)
         elif target:
-            supervisor = ClusterSupervisor(target, self._settings, self._metrics)
+            supervisor = ClusterSupervisor(target, self._settings, self._metrics, self._recheck_budget)
             self._supervisors[name] = supervisor, asyncio.create_task(self._supervise(name, supervisor))
 
     async def _supervise(self, name: str, supervisor: ClusterSupervisor) -> None:

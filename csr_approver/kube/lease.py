@@ -10,8 +10,6 @@ import socket
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
-from itertools import count
 from typing import Any
 
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
@@ -21,11 +19,10 @@ from csr_approver.text import timestamp
 NAME = "csr-approver"
 DURATION = 15
 RENEW_WITHIN = 10
-RETRY_EVERY = 2
-SPARING_RENEW_EVERY = 4  # The Leases are most of what an idle fleet costs.
+RENEW_EVERY = 2
+RENEW_EVERY_IN_DISCOVERY = 4  # The Leases are most of what a thousand idle clusters cost.
+RETRY_EVERY, SPARING_RENEW_EVERY = RENEW_EVERY, RENEW_EVERY_IN_DISCOVERY
 _TIMEOUT = 4  # so that one hung request still leaves time to renew
-# A fleet's Leases renew in groups of 100, 0.4 s apart. One waking of the process serves a group, and is soon over.
-_PHASES = (number // 100 * 0.4 for number in count())
 
 
 def new_identity() -> str:
@@ -58,18 +55,18 @@ class Lease:
             self._renewed.clear()
             await self._renewed.wait()
 
-    async def run(self, on_change: Callable[[bool], None], renew_every: float = RETRY_EVERY) -> None:
-        """A standby looks as often as a leader renews, except at first, when a handover is likely."""
-        last_reported, phase, started = None, next(_PHASES), self._clock()
+    async def run(self, on_change: Callable[[bool], None], renew_every: float = RENEW_EVERY) -> None:
+        """A standby looks as often as a leader renews."""
+        last_reported = None
         while True:
-            began, period = self._clock(), float(RETRY_EVERY)
-            with suppress(ApiError):  # The client's observer reports it.
+            began, period = self._clock(), renew_every
+            try:
                 await self.step()
-                if self.remaining() > 0 or began - started > DURATION:
-                    period = renew_every
+            except ApiError:  # The client's observer reports it.
+                period = RENEW_EVERY
             if (leads := self.remaining() > 0) != last_reported:
                 on_change(last_reported := leads)
-            await asyncio.sleep(began - (began - phase) % period + period - self._clock())
+            await asyncio.sleep(began + period - self._clock())
 
     async def step(self) -> None:
         """Renew the Lease, or take it if it is free. Raises ApiError."""

@@ -63,8 +63,8 @@ def encode(evaluation: Evaluation, dry_run: bool) -> Json:
     }
 
 
-def decided_by_other(request: Request, condition: Json, field_manager: str) -> Line:
-    said = _condition(condition, field_manager)
+def decided_by_other(request: Request, condition: Json) -> Line:
+    said = _condition(condition)
     message = f"{_who(request)} was {said['type'].lower()} by another: {said['reason']}: {said['message']}"
     fields = {
         "audit": FORMAT,
@@ -77,7 +77,7 @@ def decided_by_other(request: Request, condition: Json, field_manager: str) -> L
     return Line(logging.INFO, message, fields)
 
 
-def issued(request: Request, certificate: Certificate | Unreadable, condition: Json | None, field_manager: str) -> Line:
+def issued(request: Request, certificate: Certificate | Unreadable, condition: Json | None) -> Line:
     """The names are the certificate's own, since a signer may differ from the request."""
     if isinstance(certificate, Unreadable):
         what, details = "a certificate that we cannot read", {"unreadable": certificate.why}
@@ -96,7 +96,7 @@ def issued(request: Request, certificate: Certificate | Unreadable, condition: J
         **details,
         **_sans(certificate),
         "request": _identify(request),
-        "condition": _condition(condition, field_manager) if condition else None,
+        "condition": _condition(condition) if condition else None,
     }
     return Line(logging.INFO, f"issued {_who(request)}: {what}", fields)
 
@@ -105,10 +105,10 @@ def _who(request: Request) -> str:
     return f"{shown(request.name)} from {shown(request.requester.username)}"
 
 
-def _condition(condition: Json, field_manager: str) -> dict[str, str]:
+def _condition(condition: Json) -> dict[str, str]:
     """All of it is the approver's own text."""
-    fields = {key: str(condition.get(key) or "") for key in ("type", "reason", "message", "lastUpdateTime")}
-    return {key: printable(text[:1025], 1024) for key, text in (fields | {"fieldManager": field_manager}).items()}
+    keys = "type", "reason", "message", "lastUpdateTime"
+    return {key: printable(str(condition.get(key) or "")[:1025], 1024) for key in keys}
 
 
 def _identify(request: Request) -> Json:

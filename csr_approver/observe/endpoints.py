@@ -1,5 +1,6 @@
 """/metrics, /healthz and /readyz."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -8,7 +9,6 @@ from typing import Protocol
 from aiohttp import web
 
 from csr_approver.errors import ConfigError
-from csr_approver.observe.exposition import paced
 from csr_approver.observe.metrics import Metrics, State
 
 
@@ -32,7 +32,8 @@ class Observed(Protocol):
 @asynccontextmanager
 async def serve(address: tuple[str, int], metrics: Metrics, observed: Observed) -> AsyncIterator[None]:
     async def scrape(_: web.Request) -> web.Response:
-        body = paced(metrics.render(observed.states(), observed.invalid, observed.is_healthy))
+        # A large fleet's samples take seconds to format, and approvals must not wait for that.
+        body = await asyncio.to_thread(metrics.render, observed.states(), observed.invalid, observed.is_healthy)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     def probe(failure: Callable[[], str]) -> Callable[[web.Request], Awaitable[web.Response]]:

@@ -49,32 +49,54 @@ class Log:
 
 
 class _Handler(logging.Handler):
-    def __init__(self, as_json: bool, name_cluster: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._as_json, self._name_cluster = as_json, name_cluster
+        self.as_json = self.name_cluster = False
+        self.lost_lines = 0
+        self.is_writing = False  # It stays so while a pipe is full.
+        self._line_may_be_cut = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        self.is_writing = True
         try:
             # Looked up each time, because a progress bar replaces it.
-            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.write(("\n" if self._line_may_be_cut else "") + self.format(record) + "\n")
             sys.stderr.flush()
-        except Exception:
-            self.handleError(record)
+            self._line_may_be_cut = False
+        except Exception:  # There is nowhere to report it, but in a metric and the exit code.
+            self.lost_lines += 1
+            self._line_may_be_cut = True
+        finally:
+            self.is_writing = False
 
     def format(self, record: logging.LogRecord) -> str:
         time, level = timestamp(record.created, "milliseconds"), record.levelname.lower()
         cluster, message = getattr(record, "cluster", ""), record.getMessage()
         trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
+        if self.as_json:
             line = {"time": time, "level": level, "cluster": cluster, "msg": message, "traceback": trace}
             fields = getattr(record, "fields", None) or {}
             return json.dumps({key: value for key, value in line.items() if value} | fields, separators=(",", ":"))
-        where = f"[{cluster}] " if cluster and self._name_cluster else ""
+        where = f"[{cluster}] " if cluster and self.name_cluster else ""
         return "\n    ".join(map(printable, [f"{time} {level:7} {where}{message}", *trace.splitlines()]))
 
 
+_handler = _Handler()
+
+
+def lost_lines() -> int:
+    """How many could not be written, as to a full disk or a closed pipe."""
+    return _handler.lost_lines
+
+
+def is_complete() -> bool:
+    """Whether every line so far has been written."""
+    return not (_handler.lost_lines or _handler.is_writing)
+
+
 def configure(level: str, as_json: bool, name_cluster: bool) -> None:
-    logging.basicConfig(level=logging.WARNING, handlers=[_Handler(as_json, name_cluster)], force=True)
+    _handler.as_json, _handler.name_cluster = as_json, name_cluster
+    logging.basicConfig(level=logging.WARNING, handlers=[_handler], force=True)
     logging.captureWarnings(True)
     _root.setLevel(level.upper())
     # The audit trail has no gaps, whatever the level.

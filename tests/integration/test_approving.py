@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from csr_approver.core import pkcs10
 from dev import rbac
-from dev.api import CSRS, RefusedError
+from dev.api import CSRS, EVENTS, RefusedError
 from dev.objects import bootstrap, node, renewal, serving, x509_request
 from dev.processes import wait_for
 from tests.support import proxy as faults
@@ -197,6 +197,18 @@ def test_a_role_revoked_during_a_hold_stops_the_approval(api, start):
     api.put_node(node("n1", "n1"))
     approver.await_decision(name, "hold", "NotAuthorized")
     assert api.state(name) == "Pending"
+
+
+def test_a_held_serving_request_is_an_event_on_its_node_and_a_held_join_is_not(plane, api, start):
+    api.put_node(node("n1", "n1"))
+    approver = start()
+    approver.await_decision(api.file(bootstrap("n1")), "hold", "NodeIsLive")
+    name = api.file(serving("n1", "192.0.2.7"))
+    wait_for(lambda: len(api.items(EVENTS)) == 3, "the Events")
+    (line,) = plane.kubectl("describe", "node", "n1").partition("\nEvents:\n")[2].splitlines()[2:]
+    assert line.split()[:2] == ["Warning", "AddressNotOnNode"]
+    assert f"hold serving CSR {name}: " in line
+    assert "192.0.2.7" in line
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])

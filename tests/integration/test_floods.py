@@ -2,6 +2,9 @@
 
 import json
 import threading
+import time
+from contextlib import contextmanager
+from itertools import count
 
 from dev import rbac
 from dev.api import CSRS, NODES, in_parallel
@@ -63,6 +66,80 @@ def test_large_requests_are_judged_again_when_their_large_node_changes(api, star
     for addresses in (MANY[:-2], MANY[:-1], MANY):
         api.put_node(node("big", *addresses))
     wait_for(lambda: approver.metric("decisions_total", verdict="approve") == 40, "the approvals", timeout=60)
+
+
+def cpu_seconds(approver):
+    return float(approver.get("/metrics")[1].partition("\nprocess_cpu_seconds_total ")[2].split()[0])
+
+
+@contextmanager
+def each_second(change):
+    stopped = threading.Event()
+
+    def repeat():
+        for number in count():
+            change(number)
+            if stopped.wait(1):
+                return
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+def test_a_node_that_keeps_waking_its_large_holds_gets_only_its_share_in_a_fleet_too(
+    plane, api, token, second_plane, other, launch, tmp_path
+):
+    """How long the others wait depends on the machine, and is in the benchmarks."""
+    (folder := tmp_path / "fleet").mkdir()
+    plane.kubeconfig(folder / "blue.kubeconfig", {"token": token})
+    second_plane.kubeconfig(folder / "green.kubeconfig", {"token": second_plane.approver_token()})
+    (folder / "blue.policy.yaml").write_text("deny: never")
+    large = serving("big", *MANY[:500])
+    api.put_node(node("big", *MANY[:499]))
+    in_parallel(api.file, [large | {"metadata": {"name": f"large-{number}"}} for number in range(200)])
+    approver = launch("--kubeconfig-dir", folder).ready()
+    wait_for(lambda: approver.metric("pending", reason="AddressNotOnNode") == 200, "the verdicts", timeout=120)
+
+    with each_second(lambda number: api.put_node(node("big", *MANY[:499], labels={"flip": str(number)}))):
+        wait_for(lambda: approver.metric("queue_depth") > 100, "the holds to be woken")
+        for cluster in (api, other):
+            approver.await_decision(cluster.file(bootstrap("honest")), "approve")
+            approver.await_decision(name := cluster.file(serving("honest", "honest")), "hold", "NodeNotFound")
+            cluster.put_node(node("honest", "honest"))
+            approver.await_decision(name, "approve")
+        began, cpu = time.monotonic(), cpu_seconds(approver)
+        time.sleep(4)
+        assert (cpu_seconds(approver) - cpu) / (time.monotonic() - began) < 0.6
+    api.put_node(node("big", *MANY[:500]))
+    wait_for(lambda: approver.metric("decisions_total", verdict="approve") > 4, "its own turn")
+
+
+def test_a_node_that_flips_its_holds_reason_fills_no_log_and_loses_no_approvals_or_denials_line(api, start):
+    approver = start(policy={"deny": "rejected", "serving": {"ipRanges": ["192.0.2.0/24"]}})
+    names = in_parallel(api.file, [serving("n1", "192.0.2.7") for _ in range(40)])
+    wait_for(lambda: approver.metric("pending", reason="NodeNotFound") == 40, "the verdicts")
+    began = time.monotonic()
+    for _ in range(3):
+        api.put_node(node("n1", "192.0.2.8"))
+        wait_for(lambda: approver.metric("pending", reason="AddressNotOnNode") == 40, "the new reason")
+        api.call("DELETE", f"{NODES}/n1")
+        wait_for(lambda: approver.metric("pending", reason="NodeNotFound") == 40, "the old reason")
+    assert 40 + 20 <= len(approver.decisions()) <= 40 + 20 + (time.monotonic() - began) / 10
+    assert approver.metric("decisions_total") == 7 * 40
+    assert len(approver.messages("of system:node:n1 change too often")) == 1
+
+    approver.await_decision(neighbour := api.file(serving("n2", "192.0.2.9")), "hold", "NodeNotFound")
+    api.put_node(node("n2"))
+    approver.await_decision(neighbour, "hold", "AddressNotOnNode")
+    approver.await_decision(api.file(serving("n1", "198.51.100.1")), "deny")
+    api.put_node(node("n1", "192.0.2.7"))
+    for name in names:
+        approver.await_decision(name, "approve")
 
 
 def test_long_names_stop_neither_the_controller_nor_status_and_fill_no_log(api, kubeconfig, start):

@@ -4,18 +4,20 @@ import json
 import re
 import subprocess
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
 
 from dev import approver as commands
+from dev import pki
 from dev.api import CSRS
 from dev.objects import BOOTSTRAP_USER, bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from dev.programs import ROOT, program
 from tests.support import proxy as faults
+from tests.support.startup import with_constants
 
 pytestmark = pytest.mark.usefixtures("signer")
 
@@ -40,9 +42,7 @@ def test_each_certificate_has_a_line_that_says_who_approved_it_and_the_documente
 ):
     api.put_node(node("n1", "n1", "192.0.2.7"))
     approver = start()
-    csr = serving("n1", "n1", "192.0.2.7", name="ours")
-    csr["metadata"]["generateName"] = "csr-"  # As a kubelet sets it. Without it, a CSR has no managed fields.
-    api.call("POST", CSRS, csr, acting_as=csr["spec"])
+    api.file(serving("n1", "n1", "192.0.2.7", name="ours"))
     for name in ("by-hand", "backdated", "refused"):
         approver.await_decision(api.file(bootstrap("n1", name)), "hold")
     commands.run("approve", "by-hand", "--reason=rebuilt", "--yes", "--kubeconfig", plane.admin_kubeconfig)
@@ -56,7 +56,7 @@ def test_each_certificate_has_a_line_that_says_who_approved_it_and_the_documente
     assert datetime.fromisoformat(ours["notAfter"]) == certificate.not_valid_after_utc
     for line in (ours, approver.await_decision("ours", "approve")):
         assert (line["node"], line["dnsNames"], line["ipAddresses"]) == ("n1", ["n1"], ["192.0.2.7"])
-    assert (ours["condition"]["reason"], ours["condition"]["fieldManager"]) == ("AutoApproved", "csr-approver")
+    assert ours["condition"]["reason"] == "AutoApproved"
     assert backdated["condition"]["message"].isprintable()
     assert len(backdated["condition"]["message"]) == 1024
     assert names(approver, "decidedByOther") == ["backdated", "by-hand", "refused"]
@@ -93,6 +93,57 @@ def test_a_new_list_adds_what_was_missed_and_repeats_nothing(plane, api, proxy, 
 
     assert names(approver, "issued") == ["held-before-the-start", "missed", "seen", "the-end"]
     assert names(approver, "decidedByOther") == ["held-before-the-start", "missed"]
+
+
+def test_what_a_requester_writes_in_managed_fields_is_not_logged_and_hides_no_later_line(
+    api, launch, kubeconfig, tmp_path
+):
+    env = with_constants(tmp_path, {"controller.outcomes": {"MAX_REMEMBERED": 1}})
+    approver = launch("--kubeconfig", kubeconfig, env=env).ready()
+    forged = {"manager": "forged-manager", "operation": "Update", "time": "9999-01-01T00:00:00Z"}
+    forged |= {"apiVersion": "certificates.k8s.io/v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:made-up": {}}}
+    csr = renewal("n1", "forger")
+    csr["metadata"]["managedFields"] = [forged | {"subresource": name} for name in ("approval", "status")]
+    api.call("POST", CSRS, csr, acting_as=csr["spec"])
+    await_issued(approver, "forger")
+    assert "forged-manager" in str(api.csr("forger")["metadata"]["managedFields"])
+    await_issued(approver, api.file(renewal("n1", "pushes-it-out")))
+    time.sleep(1)  # The API server's times are whole seconds.
+    issue_by_hand(api, renewal("n1", "later", expirationSeconds=10**9))
+    await_issued(approver, "later")
+    assert names(approver, "issued") == ["forger", "later", "pushes-it-out"]
+    assert "forged-manager" not in approver.output
+
+
+def test_a_changed_ca_neither_loses_nor_repeats_a_line(plane, api, token, launch, tmp_path):
+    def trust(*authorities):
+        data = b64encode(b"".join(authority.pem for authority in authorities)).decode()
+        plane.kubeconfig(tmp_path / "next", {"token": token}, certificate_authority_data=data)
+        (tmp_path / "next").rename(folder / "blue.kubeconfig")
+
+    (folder := tmp_path / "fleet").mkdir()
+    api.put_node(node("n1"))
+    held = api.file(bootstrap("n1", "held-before-the-start"))
+    time.sleep(2)  # The API server's times are whole seconds.
+    trust(plane.authority)
+    approver = launch("--kubeconfig-dir", folder).ready()
+    approver.await_decision(held, "hold")
+
+    trust(pki.Authority())
+    approver.await_message("not trusted")
+    issue_by_hand(api, renewal("n1", "in-the-gap"))
+    api.add_condition(held, "Approved")
+    time.sleep(2)
+    for number in range(2):
+        trust(plane.authority, pki.Authority())
+        approver.wait_for(
+            lambda number=number: api.file(renewal("n1")) and len(approver.messages("judging CSRs")) == 3 + number,
+            "the new connection",
+        )
+    await_issued(approver, api.file(renewal("n1", "the-end")))
+    approver.wait_for(lambda: set(names(approver, "issued")) == set(api.states()), "every line")
+    assert names(approver, "issued") == sorted(api.states())
+    assert names(approver, "decidedByOther") == [held, "in-the-gap"]
 
 
 def test_a_dry_run_logs_each_certificate_once(api, start):

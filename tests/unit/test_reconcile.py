@@ -2,21 +2,20 @@
 
 import asyncio
 import math
-from types import SimpleNamespace
 
 import pytest
 
 from csr_approver.controller.reconcile import Reconciler
 from csr_approver.controller.scheduler import Done, Retry, Wait
 from csr_approver.controller.store import Reported, Store
-from csr_approver.core.facts import HoldersOf, NodeNamed, Review, Unknown
+from csr_approver.core.facts import ApiServerAddresses, ApiServerHost, HoldersOf, NodeNamed, Review, Unknown
 from csr_approver.core.node import Node, NodeIndex
-from csr_approver.facts.api_server import ApiServer
+from csr_approver.core.request import Request
 from csr_approver.facts.reviews import AccessReview, Reviews
-from csr_approver.facts.source import Known, Sources, Watched
-from csr_approver.kube.resources import NODES
+from csr_approver.facts.source import Connection, Fixed, Known, Sources, Watched
+from csr_approver.kube.client import ApiError
 from csr_approver.policy.file import validate_policy
-from dev.objects import node, renewal, serving
+from dev.objects import node, serving
 from tests.support.virtual_time import now, run
 
 
@@ -24,53 +23,65 @@ class Nodes(Watched):
     questions = (NodeNamed, HoldersOf)
 
     def __init__(self, *nodes):
-        self.index, self.watch = NodeIndex(), Watch()
+        self.index, self.listed = NodeIndex(), Informer()
         for item in nodes:
             self.index.put(item["metadata"]["name"], Node.from_json(item))
+
+    def informer(self, policy):
+        return self.listed
 
     def answer(self, question, policy):
         return self.index.holders(question.subject) if question.is_per_address else self.index.get(question.subject)
 
 
-class Watch:
-    resource, error, has_listed, proof = NODES, None, True, None
+class Informer:
+    error, has_listed, listing = None, True, None
 
     def __init__(self):
         self.as_of = now()
 
-    @property
-    def awaits_proof(self):
-        return bool(self.proof or self.error)
-
-    def prove(self):
-        self.proof = self.proof or asyncio.get_running_loop().create_future()
-        return self.proof
+    def list(self):
+        self.listing = self.listing or asyncio.get_running_loop().create_future()
+        return self.listing
 
 
 class SlowReviews(Reviews):
     def __init__(self):
-        super().__init__(None)
-        self.answer, self.takes, self.asked, self.meanwhile = Review(True), 0, 0, lambda: None
+        super().__init__(Connection(None, None))
+        self.answer, self.asked, self.meanwhile = Review(True), 0, lambda: None
 
     async def ask(self, review):
         self.asked += 1
         known = Known(self.answer, now())
-        await asyncio.sleep(self.takes)
+        await asyncio.sleep(0)
         self.meanwhile()
         if isinstance(self.answer, Review):
             self._cache.put(review, known, 1)
         return known
 
 
+class NoAddresses(Fixed):
+    """For the questions about the API server and Services."""
+
+    def __init__(self):
+        super().__init__(
+            lambda question: {
+                ApiServerHost: "",
+                ApiServerAddresses: ("kubernetes.default.svc", "kubernetes.default", "kubernetes", "192.0.2.1"),
+            }.get(type(question), ())
+        )
+
+    def topics(self, question, answer, request):
+        return ()
+
+
 class Rig:
     def __init__(self, csr, *nodes, policy=None):
         self.nodes, self.reviews, self.leading_for, self.patch_works = Nodes(*nodes), SlowReviews(), math.inf, True
         self.written, self.reported = [], []
-        credentials = SimpleNamespace(server_certificates={})
-        api_server = ApiServer(SimpleNamespace(host="api.invalid", credentials=credentials))
-        sources = Sources(self.reviews, self.nodes, api_server)
+        sources = Sources(NoAddresses(), self.reviews, self.nodes)
         self.store = Store(None, lambda _: None, lambda *_: None)
-        self.store.put(csr | {"metadata": csr["metadata"] | {"uid": "1", "resourceVersion": "1"}})
+        self.store.put(Request.from_json(csr | {"metadata": csr["metadata"] | {"uid": "1", "resourceVersion": "1"}}))
         (self.key,) = (entry.key for entry in self.store)
         self.reconciler = Reconciler(
             validate_policy(policy or {"deny": "never"}, ""),
@@ -105,45 +116,22 @@ def driven(test):
     return lambda: run(test())
 
 
-@pytest.mark.parametrize(("age", "asks_for_proof"), [(1, False), (9, True)])
-def test_an_approval_must_be_sent_before_its_nodes_are_10_seconds_old(age, asks_for_proof):
-    async def scenario():
-        rig = honest()
-        await asyncio.sleep(age)
-        assert await rig.reconcile() == Done()
-        assert (rig.written, bool(rig.nodes.watch.proof)) == ([("approve", 10 - age)], asks_for_proof)
-
-    run(scenario())
-
-
-@pytest.mark.parametrize(("age", "review_takes"), [(10, 0), (8, 3)], ids=["at the start", "during the review"])
-def test_it_waits_for_proof_and_frees_its_worker_if_the_nodes_become_too_old(age, review_takes):
-    async def scenario():
-        rig = honest()
-        rig.reviews.takes = review_takes
-        await asyncio.sleep(age)
-        assert await rig.reconcile() == Wait(on=(rig.nodes.watch.proof,))
-        assert (rig.written, rig.reported) == ([], [])
-        rig.nodes.watch.as_of = now()
-        assert await rig.reconcile() == Done()
-
-    run(scenario())
-
-
 @driven
-async def test_a_failing_watch_holds_the_request_until_the_watch_recovers():
+async def test_it_frees_its_worker_while_nodes_are_listed():
     rig = honest()
-    rig.nodes.watch.error = "no answer"
-    assert rig.nodes.watch in (await rig.reconcile()).on
-    assert (rig.written, rig.reported) == ([], ["NodesUnknown"])
+    await asyncio.sleep(11)
+    assert await rig.reconcile() == Wait(on=(rig.nodes.listed.listing,))
+    assert (rig.written, rig.reported) == ([], [])
+    rig.nodes.listed.as_of = now()
+    assert (await rig.reconcile(), rig.written) == (Done(), [("approve", 10)])
 
 
 @driven
-async def test_a_review_that_took_too_long_approves_nothing():
-    rig = Rig(renewal("n1"))
-    rig.reviews.takes = 10
-    assert isinstance(await rig.reconcile(), Retry)
-    assert (rig.written, rig.reported) == ([], ["ReviewUnanswered"])
+async def test_a_failing_list_holds_the_request_until_one_works():
+    rig = honest()
+    rig.nodes.listed.error = ApiError(0, "no answer")
+    assert rig.nodes in (await rig.reconcile()).on
+    assert (rig.written, rig.reported) == ([], ["NodesUnknown"])
 
 
 @driven
@@ -152,9 +140,9 @@ async def test_old_answers_keep_a_request_pending_but_an_approval_needs_new_ones
     await rig.reconcile()
     await asyncio.sleep(60)
     await rig.reconcile()
-    assert (rig.reported, rig.reviews.asked, rig.nodes.watch.proof) == (["NodeNotFound"] * 2, 1, None)
+    assert (rig.reported, rig.reviews.asked, rig.nodes.listed.listing) == (["NodeNotFound"] * 2, 1, None)
     rig.nodes.index.put("n1", Node.from_json(node("n1", "192.0.2.7")))
-    rig.nodes.watch.as_of, rig.reviews.answer = now(), Review(False)
+    rig.nodes.listed.as_of, rig.reviews.answer = now(), Review(False)
     result = await rig.reconcile()
     assert (rig.written, rig.reported[-1], [type(key) for key in result.polling]) == (
         [],

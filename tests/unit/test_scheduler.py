@@ -1,15 +1,15 @@
 """The scheduler on a driven clock, with a `reconcile` that returns what each test tells it to."""
 
 import asyncio
+import gc
+import weakref
 from itertools import pairwise
 from typing import NamedTuple
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from csr_approver.controller.scheduler import Done, Retry, Scheduler, Wait, backoff
-from csr_approver.kube.budget import Budget
+from csr_approver.controller.scheduler import RECHECK_SHARE, Done, Retry, Scheduler, Wait, new_recheck_budget
+from csr_approver.token_bucket import TokenBucket
 from tests.support.virtual_time import now, run
 
 
@@ -24,19 +24,19 @@ A, B, POLLED = Key("a"), Key("b"), Key("polled")
 
 
 class Rig:
-    def __init__(self, result, workers=4, takes=0, requests=1, costly=()):
-        """`result` gives the result for a key. Each reconcile takes `takes` seconds and makes `requests` requests."""
+    def __init__(self, result, workers=4, takes=0, costly=()):
+        """`result` gives the result for a key. Each reconcile takes `takes` seconds."""
         self.runs, self.began, self.is_leading = [], now(), asyncio.Event()
         self.is_leading.set()
 
         async def reconcile(key):
             self.runs.append((key, now() - self.began))
-            for _ in range(requests):
-                self.scheduler.count_request()
             await asyncio.sleep(takes)
             return result(key)
 
-        self.scheduler = Scheduler(reconcile, Budget(8), self.is_leading.wait, lambda key: key in costly)
+        self.scheduler = Scheduler(
+            reconcile, TokenBucket(8), new_recheck_budget(), self.is_leading.wait, lambda key: key in costly
+        )
         self._task = asyncio.create_task(self.scheduler.run(workers))
 
     async def add(self, *keys, then_wait=1):
@@ -54,11 +54,6 @@ class Rig:
 
 def driven(test):
     return lambda: run(test())
-
-
-@given(st.integers(1, 10**12))
-def test_the_backoff_is_capped_and_cannot_overflow(failures):
-    assert 0.4 <= backoff(failures) <= 60
 
 
 @driven
@@ -155,20 +150,40 @@ async def test_a_polled_key_is_retried_once_for_all_its_waiters_and_only_while_i
 FLOOD = [Key(number, "flooder") for number in range(500)]
 
 
-@pytest.mark.parametrize("requests", [1, 2])
-def test_retries_make_eight_requests_a_second_and_a_flood_of_them_delays_no_other_group(requests):
-    async def scenario():
-        rig = Rig(lambda _: Retry(), requests=requests)
-        await rig.add(*FLOOD)
-        await rig.add(A, then_wait=30)
-        assert sum(10 <= time < 30 for _, time in rig.runs) * requests == pytest.approx(8 * 20, abs=2)
-        assert rig.times(A)[1] - rig.times(A)[0] < 1.5
-
-    run(scenario())
+@driven
+async def test_eight_retries_run_a_second_and_a_flood_of_them_delays_no_other_group():
+    rig = Rig(lambda _: Retry())
+    await rig.add(*FLOOD)
+    await rig.add(A, then_wait=30)
+    assert sum(10 <= time < 30 for _, time in rig.runs) == pytest.approx(8 * 20, abs=2)
+    assert rig.times(A)[1] - rig.times(A)[0] < 1.5
 
 
 @driven
-async def test_retries_that_succeed_are_free():
+async def test_judging_again_is_paced_by_its_cost_and_delays_neither_a_new_key_nor_another_groups_hold():
+    rig = Rig(lambda key: Wait(on=(key.group,), cost=0.02 if key.group else 0.001))
+    await rig.add(*FLOOD, A)
+    for _ in range(10):
+        await rig.wake("flooder")
+    assert len(rig.runs) - len(FLOOD) == pytest.approx(10 * RECHECK_SHARE / 0.02, abs=6)
+    rig.scheduler.wake("")
+    await rig.add(B)
+    assert (rig.times(A), rig.times(B)) == ([0, pytest.approx(11, abs=0.21)], [11])
+
+
+def test_nothing_keeps_the_topics_of_a_scheduler_that_has_gone():
+    async def scenario():
+        topic = asyncio.Event()
+        await Rig(lambda _: Wait(on=(topic,))).add(A)
+        return weakref.ref(topic)
+
+    reference = run(scenario())
+    gc.collect()
+    assert reference() is None
+
+
+@driven
+async def test_a_backlog_of_retries_is_not_paced_once_they_succeed():
     rig = Rig(lambda key: Retry() if now() == rig.began else Done())
     await rig.add(*FLOOD)
     assert len(rig.runs) == 2 * len(FLOOD)

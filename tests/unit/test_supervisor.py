@@ -3,9 +3,10 @@
 import asyncio
 from pathlib import Path
 
+from csr_approver import tasks
 from csr_approver.controller.runner import Runner, Settings
-from csr_approver.controller.target import Target
 from csr_approver.core.policy import Policy
+from csr_approver.facts.target import Target
 from csr_approver.fleet import supervisor
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import ClusterEntry, Kubeconfig, UserEntry
@@ -29,8 +30,14 @@ def test_a_fault_that_also_breaks_the_stop_is_followed_by_a_new_runner(monkeypat
     monkeypatch.setattr(Runner, "start_watching", start_and_fail)
     monkeypatch.setattr(Runner, "start_reconciling", lambda _: None)
     monkeypatch.setattr(Lease, "release", fail)
-    monkeypatch.setattr(supervisor, "_RESTART_AFTER", 0)
+    monkeypatch.setattr(tasks, "RESTART_AFTER", 0)
     target = Target("blue", Credentials(config), Policy(), "the defaults", None)
-    cluster = supervisor.ClusterSupervisor(target, Settings(workers=1, leader_elect=True), Metrics())
-    asyncio.run(cluster.run())
+
+    async def supervise():
+        nonlocal cluster
+        cluster = supervisor.ClusterSupervisor(target, Settings(workers=1, leader_elect=True), Metrics(), None)
+        await cluster.run()
+
+    cluster = None
+    asyncio.run(supervise())
     assert len(runners) == 2
