@@ -2,6 +2,7 @@
 
 import asyncio
 import selectors
+from functools import wraps
 
 
 class _Selector(selectors.DefaultSelector):
@@ -21,6 +22,11 @@ class _Loop(asyncio.SelectorEventLoop):
 def run(coroutine):
     with asyncio.Runner(loop_factory=lambda: _Loop(_Selector())) as runner:
         return runner.run(coroutine)
+
+
+def driven(test):
+    """Makes a test of a coroutine function."""
+    return wraps(test)(lambda *args, **kwargs: run(test(*args, **kwargs)))
 
 
 def now():

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from csr_approver.kube import parsing
 from csr_approver.kube.listing import _Reader
 from tests.support.virtual_time import run
 
@@ -35,3 +36,33 @@ WHOLE = b'{"metadata": {}, "items": [{"a": "b"}, {}]}'
 def test_a_list_that_is_cut_short_is_an_error(length):
     with pytest.raises(ValueError, match="cut short"):
         read(WHOLE[:length], 7)
+
+
+TRICKY = {"name": 'a"]}\\', "labels": {"[": "{"}}
+UNREADABLE = {
+    "deep objects": ('{"a":' * 20_000 + "{}" + "}" * 20_000, "nested too deeply"),
+    "deep lists": ("[" * 20_000 + "]" * 20_000, "nested too deeply"),
+    "many values": ("[" + "{}," * 150_000 + "{}]", "more than 300,000 parts"),
+}
+
+
+@pytest.mark.parametrize("size", [4099, 10**7])
+@pytest.mark.parametrize(("fields", "why"), UNREADABLE.values(), ids=UNREADABLE)
+def test_an_object_that_cannot_be_parsed_becomes_an_outline_and_its_neighbours_stay_whole(fields, why, size):
+    bad = {"metadata": TRICKY | {"managedFields": "HERE", "uid": "1"}, "kind": "Node"}
+    document = json.dumps({"metadata": {}, "items": [{"metadata": TRICKY}, bad, {"metadata": TRICKY}]})
+    before, outline, after = read(document.replace('"HERE"', fields).encode(), size)[1]
+    assert before == after == {"metadata": TRICKY}
+    assert outline == {"metadata": TRICKY | {"labels": None, "managedFields": None, "uid": "1"}, "kind": "Node"}
+    assert (type(before), why in outline.why) == (dict, True)
+
+
+def test_brackets_in_a_long_string_are_no_parts():
+    item = {"metadata": {"annotations": {"a": '{[,"' * parsing.MAX_TOKENS}}}
+    assert read(json.dumps({"metadata": {}, "items": [item]}).encode(), 65536)[1] == [item]
+
+
+def test_an_object_with_more_fields_than_any_api_object_is_refused():
+    wide = json.dumps({"metadata": {}, "items": [dict.fromkeys(map(str, range(parsing.MAX_TOKENS)))]})
+    with pytest.raises(ValueError, match="so many fields"):
+        read(wide.encode(), 10**7)
