@@ -165,7 +165,7 @@ def test_a_cluster_gets_the_policy_that_it_names_or_none(api, other, management,
     controller.await_decision(long, "approve")
 
 
-def test_one_watch_gives_each_cluster_its_own_machines_and_an_outage_stops_no_cluster(
+def test_each_cluster_has_its_own_machines_and_an_outage_stops_no_cluster(
     api, other, cluster_api, management, blue, green, launch, policy_file
 ):
     management.note_urls()
@@ -178,8 +178,8 @@ def test_one_watch_gives_each_cluster_its_own_machines_and_an_outage_stops_no_cl
     for workload, own, foreign in ((api, "n1", "n2"), (other, "n2", "n1")):
         controller.await_decision(workload.file(bootstrap(own)), "approve")
         controller.await_decision(workload.file(bootstrap(foreign)), "hold", "NoMachine")
-    lists = [url for url in management.urls if "/machines?limit" in url]
-    assert lists == [f"/apis/{GROUP}/v1beta2/machines?limit=500"]
+    read = {url.partition("?")[0] for url in management.urls if "/machines" in url}
+    assert read == {f"/apis/{GROUP}/v1beta2/namespaces/{namespace}/machines" for namespace in ("one", "two")}
 
     management.heal()
     management.inject(faults.hang_up)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import threading
 from collections import Counter
 
 import pytest
@@ -13,7 +12,7 @@ from csr_approver.core.request import Request
 from csr_approver.observe.log import Log
 from dev.api import CSRS, in_parallel
 from dev.controlplane import ControlPlane
-from dev.objects import CLIENT_SIGNER, SERVING_SIGNER, node, renewal, serving
+from dev.objects import renewal
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.clients import connected
@@ -25,17 +24,16 @@ WATCHED, REVIEWS = "certificatesigningrequests", "subjectaccessreviews"
 GONE = json.dumps({"type": "ERROR", "object": {"code": 410}}).encode() + b"\n"
 
 
-def test_a_watch_that_goes_silent_is_noticed_with_the_default_timeouts(api, proxy, start):
-    approver = start(kubeconfig=proxy.kubeconfig)
+def test_a_watch_that_goes_silent_is_found_out_by_the_next_list(api, proxy, launch, tmp_path):
+    soon = with_constants(tmp_path, {"kube.informer": {"RELIST_SECONDS": 2, "_RELIST_FACTOR": 1}})
+    approver = launch("--kubeconfig", proxy.kubeconfig, env=soon).ready()
     wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
-    assert all(int(seen.query["timeoutSeconds"]) <= 80 for seen in proxy.requests("watch"))
     proxy.silence_watches(WATCHED)
     with Traffic(api) as traffic:
         traffic.more()
-    assert approver.decisions() == []
     assert_settled(api, approver)
+    approver.await_message(f"a list of {WATCHED} found changes that the watch has not brought")
     assert approver.metric("watch_restarts_total", resource=WATCHED) == 1
-    assert approver.messages("no answer within")
 
 
 def test_the_api_server_is_down_at_our_start_and_later_killed(launch, tmp_path):
@@ -118,43 +116,19 @@ def test_an_expired_continue_token_loses_nothing(api, proxy, start):
     assert fault.hits == 2
 
 
-def of_signer(signer):
-    return lambda seen: signer in seen.query.get("fieldSelector", "")
-
-
-@pytest.mark.parametrize("slow", [CLIENT_SIGNER, SERVING_SIGNER])
-def test_a_long_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, launch, slow):
-    api.put_node(node("n1", "n1"))
-    names = {CLIENT_SIGNER: api.file(renewal("n1")), SERVING_SIGNER: api.file(serving("n1", "n1"))}
-    released = threading.Event()
-    proxy.inject(faults.held_until(released), "list", when=of_signer(slow))
-    approver, late = launch("--kubeconfig", proxy.kubeconfig), names.pop(slow)
-    approver.await_decision(*names.values(), "approve")
-    assert (approver.get("/readyz")[0], api.state(late)) == (503, "Pending")
-
-    wait_for(lambda: proxy.open_watches(WATCHED), "the watch")
-    proxy.cut_watches(WATCHED)
-    approver.wait_for(lambda: approver.metric("watch_restarts_total", resource=WATCHED), "the cut to be noticed")
-    approver.await_decision(api.file((serving("n1", "n1"), renewal("n1"))[slow == SERVING_SIGNER]), "approve")
-    released.set()
-    approver.ready().await_decision(late, "approve")
-
-
-@pytest.mark.parametrize("failing", [CLIENT_SIGNER, SERVING_SIGNER])
-def test_a_failing_list_of_one_signers_csrs_hides_none_of_the_others(api, proxy, launch, failing):
-    api.put_node(node("n1", "n1"))
-    names = {CLIENT_SIGNER: api.file(renewal("n1")), SERVING_SIGNER: api.file(serving("n1", "n1"))}
-    proxy.inject(faults.status(500), "list", when=of_signer(failing))
-    proxy.inject(faults.slow(3), "list", when=of_signer(*names.keys() - {failing}))
-    approver, late = launch("--kubeconfig", proxy.kubeconfig), names.pop(failing)
-    approver.await_decision(*names.values(), "approve")
-    assert (approver.metric("synced"), api.state(late)) == (0, "Pending")
-    proxy.heal()
-    approver.ready().await_decision(late, "approve")
+@pytest.mark.parametrize("act", [faults.slow(600), faults.status(500)], ids=["is slow", "fails"])
+def test_old_and_new_requests_are_served_while_a_later_page_of_csrs(api, proxy, launch, tmp_path, act):
+    first, last = (api.file(renewal("n1", name)) for name in ("a", "z"))
+    proxy.inject(act, "list", WATCHED, when=lambda seen: "continue" in seen.query)
+    pages_of_one = with_constants(tmp_path, {"kube.listing": {"PAGE_SIZE": 1}})
+    approver = launch("--kubeconfig", proxy.kubeconfig, env=pages_of_one)
+    approver.await_decision(first, "approve")
+    approver.await_decision(api.file(renewal("n1", "new")), "approve")
+    assert (approver.get("/readyz")[0], approver.metric("synced"), api.state(last)) == (503, 0, "Pending")
 
 
 def test_only_a_cluster_that_has_lost_a_connection_needs_a_turn_to_open_one(api, proxy, launch, tmp_path):
-    no_turns = with_constants(tmp_path, {"kube.admission": {"AT_ONCE": 0}})
+    no_turns = with_constants(tmp_path, {"kube.reconnect_limit": {"AT_ONCE": 0}})
     approver = launch("--kubeconfig", proxy.kubeconfig, env=no_turns).ready()
     approver.await_decision(api.file(renewal("n1")), "approve")
     wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")

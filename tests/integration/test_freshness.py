@@ -10,54 +10,44 @@ from dev.controlplane import ControlPlane
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
-from tests.support.startup import with_clock_ahead, with_constants
+from tests.support.startup import outlast_the_last_read, with_clock_ahead, with_constants
 
 
 async def headers_only(exchange):
     return await exchange.forward(lambda *_: asyncio.Event().wait())
 
 
-async def slow_body(exchange):
-    return await exchange.forward(lambda chunk, _: asyncio.sleep(12, chunk))
-
-
-@pytest.mark.parametrize("act", [headers_only, slow_body])
-def test_nothing_is_approved_on_old_nodes_while_their_watch_has(api, proxy, start, act):
+@pytest.mark.parametrize("act", [headers_only, faults.status(500)], ids=["is silent", "fails"])
+def test_requests_are_judged_on_a_new_read_while_the_watch_of_nodes(api, proxy, start, act):
     api.put_node(node("thief", "192.0.2.7"))
     proxy.inject(act, "watch", "nodes")
     approver = start(kubeconfig=proxy.kubeconfig)
     api.put_node(node("owner", "192.0.2.7"))
-    time.sleep(10)  # For this long, the list is still proof.
-    join, forged = api.file(bootstrap("owner")), api.file(serving("thief", "192.0.2.7"))
-    approver.await_decision(api.file(renewal("thief")), "approve")
-    approver.await_decision(join, "hold")
-    approver.await_decision(forged, "hold", "NodesUnknown")
-    assert approver.metric("synced") == 0
-    assert approver.messages("cannot watch nodes")
-    proxy.heal()
-    approver.await_decision(forged, "hold", "AddressConflict", timeout=60)
-    approver.await_decision(join, "hold", "NodeIsLive")
-    assert (approver.metric("synced"), approver.metric("decisions_total", verdict="approve")) == (1, 1)
+    api.put_node(node("honest", "192.0.2.8"))
+    outlast_the_last_read()
+    approver.await_decision(api.file(bootstrap("owner")), "hold", "NodeIsLive")
+    approver.await_decision(api.file(serving("thief", "192.0.2.7")), "hold", "AddressConflict")
+    approver.await_decision(api.file(serving("honest", "192.0.2.8")), "approve")
+    if act is not headers_only:
+        assert (approver.metric("synced"), len(approver.messages("cannot watch nodes"))) == (0, 1)
 
 
-def test_an_idle_cluster_is_asked_for_nothing_and_a_join_needs_only_its_own_node(api, proxy, start):
+def test_an_idle_controller_lists_no_nodes_and_approves_nothing_on_old_ones(api, proxy, start):
+    api.put_node(node("n1", "192.0.2.7"))
     approver = start(kubeconfig=proxy.kubeconfig)
     wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
-    before = len(proxy.seen)
-    time.sleep(10)
-    assert len(proxy.seen) == before
-    proxy.inject(headers_only, "watch", "nodes")
-    approver.await_decision(api.file(bootstrap("n1")), "approve")
-    assert "metadata.name=n1" in [seen.query.get("fieldSelector") for seen in proxy.requests("list", "nodes")]
+    outlast_the_last_read()
+    approver.await_decision(api.file(bootstrap("new")), "approve")
+    assert (len(proxy.requests("list", "nodes")), len(proxy.requests("get", "nodes"))) == (1, 1)
 
-
-def test_synced_is_0_once_a_watch_of_csrs_has_gone_too_long_without_proof(launch, kubeconfig, tmp_path):
-    environment = with_constants(tmp_path, {"kube.watch": {"SYNCED_FOR_SECONDS": 4}})
-    policy = tmp_path / "policy.yaml"
-    policy.write_text("recognizers: [self-renewal]")
-    approver = launch("--kubeconfig", kubeconfig, "--policy", policy, env=environment).ready()
+    proxy.inject(faults.status(500), "list", "nodes")
+    name = api.file(serving("n1", "192.0.2.7"))
+    approver.await_decision(name, "hold", "NodesUnknown")
+    approver.await_decision(api.file(renewal("n1")), "approve")
+    assert (approver.metric("synced"), len(approver.messages("cannot list nodes"))) == (0, 1)
+    proxy.heal()
+    approver.await_decision(name, "approve")
     assert approver.metric("synced") == 1
-    wait_for(lambda: approver.metric("synced") == 0, "the proof to age")
 
 
 def test_after_an_etcd_restore_joins_go_on_and_live_nodes_stay_protected(launch, tmp_path):

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import time
+from base64 import b64encode
 
 import pytest
 import yaml
@@ -13,7 +13,7 @@ from dev.cluster_api import GROUP, ClusterApi, machine
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
-from tests.support.startup import with_constants
+from tests.support.startup import outlast_the_last_read
 
 POLICY = {"machines": {"enabled": True, "namespace": "fleet", "clusterName": "blue"}}
 READER = "machine-reader"
@@ -111,23 +111,22 @@ def test_liars_stop_blocking_their_neighbour_once_their_machines_show_it(api, cl
     running.await_decision(api.file(serving("liar-0", IP)), "hold", "AddressNotOnMachine")
 
 
-def test_on_a_silent_watch_only_renewals_go_on(api, cluster_api, gateway, launch, kubeconfig, policy_file, tmp_path):
+def test_while_the_management_cluster_is_down_only_renewals_go_on(api, cluster_api, gateway, start):
     for name, ip in (("joining", OTHER_IP), ("w1", IP), ("liar", OTHER_IP)):
         cluster_api.put(machine(name, ip))
     for name in ("w1", "liar"):
         api.put_node(node(name, IP))
     gateway.inject(lambda exchange: exchange.forward(lambda *_: asyncio.Event().wait()), "watch")
-    environment = with_constants(tmp_path, {"kube.watch": {"PROOF_WITHIN_SECONDS": 3}})
-    arguments = "--kubeconfig", kubeconfig, "--policy", policy_file(POLICY), *gateway.flags
-    running = launch(*arguments, env=environment).ready()
+    running = start(*gateway.flags, policy=POLICY)
     wait_for(lambda: running.metric("synced"), "the first list")
+    gateway.inject(faults.status(503), "list")
     cluster_api.delete(machine("joining"))
     cluster_api.put(machine("liar", IP))
-    time.sleep(10)  # For this long, the list is still proof.
+    outlast_the_last_read()
+    running.await_decision(api.file(renewal("w1")), "approve")
     join, serve = api.file(bootstrap("joining")), api.file(serving("w1", IP))
     for name in (join, serve):
         running.await_decision(name, "hold", "MachinesUnknown")
-    running.await_decision(api.file(renewal("w1")), "approve")
     assert (running.metric("synced"), running.get("/readyz")[0]) == (0, 200)
     gateway.heal()
     running.await_decision(join, "hold", "NoMachine", timeout=60)
@@ -178,7 +177,7 @@ def test_a_missing_right_is_one_message_and_once_waits_for_it(
     assert once.output.count("retrying with backoff") == 1
 
 
-def test_a_fleet_shares_one_watch_for_as_long_as_a_policy_needs_it(
+def test_each_cluster_reads_its_own_machines_for_as_long_as_a_policy_needs_it(
     api, other, second_plane, cluster_api, gateway, kubeconfig, launch, tmp_path
 ):
     folder = tmp_path / "fleet"
@@ -198,7 +197,8 @@ def test_a_fleet_shares_one_watch_for_as_long_as_a_policy_needs_it(
     for cluster, own, foreign in ((api, "blue-1", "green-1"), (other, "green-1", "blue-1")):
         running.await_decision(cluster.file(bootstrap(own)), "approve")
         running.await_decision(cluster.file(bootstrap(foreign)), "hold", "NoMachine")
-    assert len([seen for seen in gateway.requests("list") if "limit" in seen.query]) == 1
+    selectors = {seen.query["labelSelector"] for seen in gateway.seen}
+    assert selectors == {f"{GROUP}/cluster-name={name}" for name in ("blue", "green")}
 
     (folder / "blue.policy.yaml").write_text("machines: {enabled: true}")
     assert "it keeps its last good state" in running.await_message("machines.enabled needs machines.namespace")
@@ -207,13 +207,17 @@ def test_a_fleet_shares_one_watch_for_as_long_as_a_policy_needs_it(
     wait_for(lambda: list(api.states().values()) == ["Approved"] * 3 and not gateway.open_watches(), "the watch to end")
 
 
-def test_a_rotated_management_kubeconfig_needs_no_restart(api, second_plane, cluster_api, management, start):
+@pytest.mark.parametrize("stale", ["credentials", "CA"])
+def test_a_management_kubeconfig_needs_no_restart_to_replace_its(
+    plane, api, second_plane, cluster_api, management, start, stale
+):
     file = management[1]
     valid = file.read_text()
-    second_plane.kubeconfig(file, {"token": "expired"})
+    other_ca = {"certificate_authority_data": b64encode(plane.authority.pem).decode()} if stale == "CA" else {}
+    second_plane.kubeconfig(file, {"token": "expired"}, **other_ca)
     cluster_api.put(machine("w1"))
     running, join = start(*management, policy=POLICY), api.file(bootstrap("w1"))
-    running.await_message("refuses our credentials")
+    running.await_message("certificate is not trusted" if other_ca else "refuses our credentials")
     file.write_text(valid)
     running.await_decision(join, "approve")
 

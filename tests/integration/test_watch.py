@@ -1,4 +1,4 @@
-"""The informer and the client against a real API server, through the proxy. tests/unit/test_informer.py has the races."""
+"""The informer and the client against a real API server. tests/unit/test_informer.py has the races."""
 
 import asyncio
 import json
