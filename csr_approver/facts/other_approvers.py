@@ -6,7 +6,7 @@ from typing import Any
 
 from csr_approver.core.decide import decide
 from csr_approver.core.decision import Decision, Evaluation, Finding, Outcome, Verdict
-from csr_approver.core.facts import Answers, Facts, MachinesNamed, Question, Unknown
+from csr_approver.core.facts import Answers, Facts, MachinesNamed, NodeNamed, Question, Unknown
 from csr_approver.core.node import Node
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
@@ -76,7 +76,7 @@ def _as_they_were(facts: Facts, request: Request, policy: Policy, time: float) -
     def answer(question: Question[Any]) -> Any:
         found = facts.ask(question)
         if isinstance(question, MachinesNamed) and not isinstance(found, Unknown):
-            is_new = is_client and not (policy.watches_nodes and isinstance(past.node(name), Node))
+            is_new = is_client and not (policy.watches_nodes and isinstance(past.ask(NodeNamed(name)), Node))
             return tuple(machine.before(time, name if is_new else "") for machine in found)
         return found.before(time) if is_client and isinstance(found, Node) else found
 
