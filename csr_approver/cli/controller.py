@@ -22,7 +22,7 @@ from csr_approver.fleet.fleet import Fleet
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client
-from csr_approver.kube.lease import SPARING_RENEW_EVERY
+from csr_approver.kube.lease import RENEW_EVERY_IN_DISCOVERY
 from csr_approver.observe import log
 from csr_approver.observe.endpoints import serve
 from csr_approver.observe.log import Log
@@ -55,7 +55,7 @@ def run(
     log.configure(log_level, as_json, name_cluster=selection.is_fleet)
     settings = Settings(workers, dry_run, leader_elect and not (dry_run or once), leader_elect_namespace)
     if selection.discover:
-        settings = settings._replace(renew_every=SPARING_RENEW_EVERY)
+        settings = settings._replace(renew_every=RENEW_EVERY_IN_DISCOVERY)
     if once:
         return _run_once(selection, settings)
     _run_until_stopped(selection, settings, metrics_bind_address)
@@ -77,7 +77,7 @@ def _run_until_stopped(selection: Selection, settings: Settings, address: tuple[
                 Log().info("stopped")
                 raise
 
-    loop.run(work(), many_connections=selection.is_fleet)
+    loop.run(work())
 
 
 async def _check_policies(selection: Selection) -> None:
@@ -98,7 +98,7 @@ async def _check_policies(selection: Selection) -> None:
 
 
 def _run_once(selection: Selection, settings: Settings) -> int:
-    """The exit code: 2 if a cluster could not be judged, else 1 if anything is held, else 0."""
+    """The exit code: 2 if a cluster could not be judged or a log line was lost, else 1 if anything is held."""
 
     async def one(target: Target | ConfigError, progress: Callable[[int, int], None]) -> Summary | ConfigError:
         try:
@@ -127,7 +127,7 @@ def _run_once(selection: Selection, settings: Settings) -> int:
         else:
             output.line(prefix + _describe(result, settings.dry_run))
             code = max(code, int(bool(result.held_for or result.not_judged)))
-    return code
+    return 2 if log.lost_lines() else code
 
 
 def _describe(summary: Summary, dry_run: bool) -> str:

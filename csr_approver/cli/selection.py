@@ -22,7 +22,6 @@ from csr_approver.fleet.releases import Releases, Wanted
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import Overrides
-from csr_approver.kube.client import Json
 from csr_approver.observe.log import Log
 from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.policy.release import Release
@@ -50,7 +49,6 @@ class Selection:
     request_timeout: float | None = None  # This and the next are not for the controller.
     cluster: str | None = None
     or_defaults: bool = False
-    installed = None
 
     @classmethod
     def of_command(cls, flags: dict[str, Any], offline: str = "", or_defaults: bool = False) -> Self:
@@ -153,14 +151,3 @@ class Selection:
         if isinstance(target, ConfigError):
             raise target
         return target
-
-    def deployment(self, target: Target) -> Target:
-        return target
-
-
-def identify_policy(policy: Policy, source: str) -> Json:
-    return {"source": source, "hash": policy.digest}
-
-
-def describe_policy(policy: Json, no_hint: bool = True) -> str:
-    return f"{policy['source']} ({policy['hash']})"

@@ -42,7 +42,3 @@ class Target(NamedTuple):
     def policy_since(self) -> float:
         """0 if we do not know."""
         return self.release.policy_since if self.release else 0
-
-    @property
-    def source(self) -> str:
-        return self.policy_source

@@ -33,7 +33,6 @@ class ClusterConfig(NamedTuple):
     if_not_inline: str = ""
     is_discovered: bool = False  # A tenant may then have written the kubeconfig, and chosen the policy by its name.
     release: Release | None = None
-    policy_is_chosen: bool = False
 
 
 class Clusters(NamedTuple):
@@ -95,7 +94,7 @@ class Loader:
         if old is None or config.kubeconfig != old.kubeconfig:
             found["kubeconfig"] = await self._load_credentials(member, config)
         if old is None or config.policy != old.policy:
-            if old and (config.is_discovered or config.policy_is_chosen) and config.policy.source != old.policy.source:
+            if old and config.is_discovered and config.policy.source != old.policy.source:
                 member.policy = None  # No other policy may stand in for the one that it names.
             found["policy"] = await self._load_policy(member, config)
         member.problems = {part: problem for part, problem in (member.problems | found).items() if problem}
@@ -112,7 +111,7 @@ class Loader:
             return ""
         try:
             parsed = await asyncio.to_thread(kubeconfig.parse, {Path(given.source): given.data()})
-            if (config.is_discovered or config.policy_is_chosen) and URL(parsed.cluster.server).scheme != "https":
+            if config.is_discovered and URL(parsed.cluster.server).scheme != "https":
                 return f"{given.source}: server: a discovered cluster must be reached by https, not in plain text"
             credentials = Credentials(self._overrides.apply(parsed))
             if not (references := credentials.config.local_references):

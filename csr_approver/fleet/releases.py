@@ -158,5 +158,5 @@ def _describe(error: ApiError, server: str) -> str:
         return error.describe(server, "read the release's", CONFIG_MAPS)
     return (
         f"we may not read the release ({error}). Use your own kubeconfig, with -n NAMESPACE if you may read only "
-        "that. The pod's account has no such right, so in the pod, pass --policy /etc/csr-approver/policy/policy.yaml"
+        "that, or pass --policy FILE"
     )

@@ -135,7 +135,7 @@ def _deployed_values(objects: list[dict[str, Any]], name: str, chart: str) -> It
     """The values of each use of `chart`, and their place in messages."""
     uses = [use for item in objects for use in _uses(item, _place(item, name))]
     named = [use for use in uses if chart in map(_last_part, [use.chart] if use.chart else use.hints)]
-    for use in named or [use for use in uses if len(uses) == 1 and not use.chart]:
+    for use in named or [use for use in uses if len(uses) == 1 and use.values and not use.chart]:
         if use.elsewhere:
             raise ConfigError(
                 f"{use.place} takes further values from {use.elsewhere[0]}, which cannot be read here; "

@@ -80,10 +80,6 @@ class Release(NamedTuple):
         return "csr-approver/built-in-approver" not in self.annotations
 
     @property
-    def built_in_approver(self) -> str:
-        return self.annotations.get("csr-approver/built-in-approver", "all")
-
-    @property
     def control_plane_label(self) -> str | None:
         """That its pods require: "" if none, and None if we do not know, as with a chart before 0.3.0."""
         return self.deployment.control_plane_label if isinstance(self.deployment, Deployment) else None

@@ -108,7 +108,6 @@ class Policies:
         self._read, self._settled = read, Settled[str | None, Document]()
         self._settled.value = read()
         self._unreadable, self._invalid = "", problems_in(self._settled.value)
-        self.current = self
 
     @property
     def problem(self) -> str:

@@ -14,7 +14,7 @@ from csr_approver.policy.file import validate_policy
 from dev.approver import SCRIPT
 from dev.processes import clean_environment
 from dev.programs import ROOT, program
-from tests.support.helm import CHART, EXAMPLES, RELEASED_CHART, helm, render
+from tests.support.helm import CHART, EXAMPLES, RELEASED_CHARTS, helm, render
 from tests.support.judging import table
 
 GOOD, BROKEN, GLOB = ({"policy": {"serving": {"dnsNames": [pattern]}}} for pattern in ("{node}", "(", "worker-*"))
@@ -44,7 +44,8 @@ FORMS = {
     "a policy file": lambda values: yaml.safe_dump(values["policy"]),
     "values": lambda values: yaml.safe_dump(values | {"replicaCount": 3}),
     "manifests": lambda values: render(values).text,
-    "the released chart's manifests": lambda values: helm("template", RELEASED_CHART, values=values),
+    "the manifests of 0.1.0": lambda values: helm("template", RELEASED_CHARTS["0.1.0"], values=values),
+    "the manifests of 0.2.0": lambda values: helm("template", RELEASED_CHARTS["0.2.0"], values=values),
     "a list, as kubectl prints it": lambda values: yaml.safe_dump({"kind": "List", "items": render(values).objects}),
     "the second of two releases": lambda values: render().text + render(values).text,
 }

@@ -114,6 +114,12 @@ def test_the_usual_values_reach_the_pod():
     }
 
 
+def test_a_command_that_is_run_in_the_pod_gets_the_pods_policy():
+    container = render().container
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    assert f"--policy={variables['CSR_APPROVER_POLICY']}" in container["args"]
+
+
 def test_the_bootstrap_values_need_no_cni_dns_or_spare_port():
     manifest = render(CHART / "values-bootstrap.yaml")
     tolerated = {toleration["key"] for toleration in manifest.pod["tolerations"]}

@@ -165,7 +165,7 @@ def test_a_refusal_does_not_say_that_the_chart_grants_the_right(kubeconfig):
     result = approver.run("status", "--deployed", "--kubeconfig", kubeconfig)
     assert (result.returncode, "chart grants" in result.stderr) == (2, False)
     assert 'cannot list resource "configmaps"' in result.stderr
-    assert "--policy /etc/csr-approver/policy/policy.yaml" in result.stderr
+    assert "or pass --policy FILE" in result.stderr
 
 
 def test_a_fleets_releases_bring_their_clusters_and_policies(plane, api, install, admin, kubeconfig, tmp_path):

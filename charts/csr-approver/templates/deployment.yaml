@@ -91,6 +91,8 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            # For `kubectl exec`: the account may not look for the release, so the defaults would apply.
+            - {name: CSR_APPROVER_POLICY, value: /etc/csr-approver/policy/policy.yaml}
             # With an invalid policy, stay up and unready, so that the rollout stalls and the alert fires.
             - {name: CSR_APPROVER_CHART_POD, value: "true"}
             {{- if .Values.hostNetwork }}
