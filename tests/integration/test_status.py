@@ -7,11 +7,12 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
+from tests.support.unreadable import stored_nested
 
 from csr_approver.text import timestamp
 from dev import approver
-from dev.api import NODES
-from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
+from dev.api import CSRS, NODES
+from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.proxy import Proxy
@@ -122,7 +123,7 @@ def test_approvals_that_cannot_be_checked_are_not_called_well(api, proxy):
     assert "Nodes cannot be listed" in Report("--kubeconfig", proxy.kubeconfig).said("NotChecked")
 
 
-def test_a_policy_warning_a_skewed_clock_and_a_proxys_certificate_are_problems(plane, token, tmp_path, policy_file):
+def test_a_policy_warning_and_a_skewed_clock_are_problems(plane, token, tmp_path, policy_file):
     async def an_hour_ahead(exchange):
         """It adds the credentials, as `kubectl proxy` does."""
         request = exchange.request
@@ -134,8 +135,81 @@ def test_a_policy_warning_a_skewed_clock_and_a_proxys_certificate_are_problems(p
         proxy.inject(an_hour_ahead)
         kubeconfig = plane.kubeconfig(tmp_path / "plain", {}, server=proxy.url)
         report = Report("--kubeconfig", kubeconfig, "--policy", policy_file({"serving": {"dnsNames": ["worker-*"]}}))
-    assert (report.code, report.kinds) == (1, ["ClockSkew", "PolicyWarning", "ProxyCertificate"])
+    assert (report.code, report.kinds) == (1, ["ClockSkew", "PolicyWarning"])
     assert "behind the API server's" in report.said("ClockSkew")
+
+
+def test_objects_that_cannot_be_read_are_named_and_the_rest_is_judged(plane, api, status):
+    def explain(*arguments):
+        return approver.run("explain", *arguments, "--kubeconfig", plane.admin_kubeconfig)
+
+    with stored_nested(plane, NODES, node("deep-node")):
+        assert "nodes/deep-node cannot be read" in status().said("UnreadableObject")
+        api.file(bootstrap("n1", name="honest"))
+        api.file(bootstrap("deep-node", name="thief"))
+        with stored_nested(plane, CSRS, bootstrap("n2", name="deep-csr")):
+            report, of_node, itself = status(), explain("--node=n1"), explain("deep-csr")
+            as_json = json.loads(explain("deep-csr", "-ojson").stdout)
+    assert (report.code, report.kinds) == (1, ["UnreadableObject"] * 2)
+    assert "certificatesigningrequests/deep-csr cannot be read" in report.said("UnreadableObject")
+    verdicts = {csr["name"]: csr["verdict"] for csr in report.clusters["default"]["pending"]}
+    assert verdicts == {"honest": "approve", "thief": "hold"}
+    assert (of_node.returncode, "deep-csr cannot be read" in of_node.stderr) == (0, True)
+    assert (itself.returncode, "deep-csr cannot be read" in itself.stdout) == (1, True)
+    assert (as_json["verdict"], as_json["reason"]) == ("hold", "UnreadableRequest")
+
+
+def test_conditions_dated_in_the_year_0_crash_nothing(plane, api, status):
+    dates = dict.fromkeys(("lastUpdateTime", "lastTransitionTime"), "0000-01-01T00:00:00Z")
+    old = node("n1", "192.0.2.21")
+    old["status"]["conditions"][0]["lastTransitionTime"] = dates["lastTransitionTime"]
+    api.put_node(old)
+    for kind in ("Approved", "Denied", "Failed"):
+        api.add_condition(api.file(renewal(kind.lower(), name=kind.lower())), kind, **dates)
+        assert api.csr(kind.lower())["status"]["conditions"][0]["lastUpdateTime"].startswith("0000")
+    report = status()
+    assert (report.code, "1 node (denied) denied" in report.said("NodesDenied")) == (1, True)
+    explained = approver.run("explain", "denied", "--kubeconfig", plane.admin_kubeconfig)
+    assert (explained.returncode, explained.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("user", ["system:node:", "system:node:i-0abc", "arn:aws:iam::111122223333:role/nodes"])
+def test_a_kubelet_with_the_wrong_user_name_is_reported_with_the_cause(api, status, user):
+    api.put_node(node("n1", "192.0.2.21"))
+    api.file(serving("n1", "192.0.2.21", username=user))
+    report = status()
+    assert (report.code, report.kinds) == (1, ["WrongUserName"])
+    for part in ("1 node (n1)", user, "must authenticate as system:node:n1", "aws-auth"):
+        assert part in report.said("WrongUserName")
+
+
+@pytest.mark.parametrize("name", ["*.hl.tenant.svc", "vault.vault.svc"])
+def test_an_operator_is_not_called_a_node_and_the_advice_for_it_works(plane, api, status, name):
+    admin = "--kubeconfig", plane.admin_kubeconfig
+    operator = {
+        "username": "operator",
+        "groups": ["system:masters"],
+        "request": x509_request(f"system:node:{name}", [name]),
+    }
+    api.add_condition(api.file(serving("n1", **operator)), "Denied", reason="ByAnotherApprover")
+    fixes = json.loads(
+        approver.run("explain", api.file(serving("n1", name="theirs", **operator)), *admin, "-ojson").stdout
+    )["fixes"]
+    report = status()
+    assert (report.code, report.problems) == (0, [])
+    assert [(csr["node"], csr["reason"]) for csr in report.clusters["default"]["pending"]] == [("", "NotFromANode")]
+    assert approver.run("status", *admin).stdout.splitlines()[1].split()[:2] == ["theirs", "-"]
+
+    commands = [command.split() for fix in fixes for command in fix["commands"]]
+    assert len(commands) == 2
+    for program, *arguments in commands:
+        if program == "kubectl":
+            plane.kubectl(*arguments)
+        else:
+            assert approver.run(*arguments, "--yes", *admin).returncode == 0
+        assert api.state("theirs") == ("Approved" if "approve" in arguments else "Denied")
+        api.call("DELETE", f"{CSRS}/theirs")
+        api.file(serving("n1", name="theirs", **operator))
 
 
 def test_the_table_groups_a_nodes_repeated_requests_but_not_different_ones(api, kubeconfig):
