@@ -7,7 +7,6 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from tests.support.unreadable import stored_nested
 
 from csr_approver.text import timestamp
 from dev import approver
@@ -18,6 +17,7 @@ from tests.support import proxy as faults
 from tests.support.proxy import Proxy
 from tests.support.startup import with_constants
 from tests.support.status import Report
+from tests.support.unreadable import stored_nested
 
 IPV4_ONLY = {"deny": "rejected", "serving": {"ipRanges": ["192.0.2.0/24"]}}
 

@@ -7,10 +7,9 @@ from csr_approver.commands.advice import advise
 from csr_approver.commands.placement import left_to_us
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
-from csr_approver.commands.status.decided import overrides
 from csr_approver.commands.status.health import is_down, lease_problem
+from csr_approver.commands.status.overridden import overrides
 from csr_approver.commands.status.refused import denials, signer_problems
-from csr_approver.commands.status.snapshot import ClusterSnapshot
 from csr_approver.core.facts import Unknown
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import NODES_GROUP
@@ -32,15 +31,6 @@ async def find_problems(snapshot: Snapshot) -> list[Problem]:
     checks = [check for check, needs_policy in _CHECKS.items() if has_policy or not needs_policy]
     found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
     return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
-
-
-async def _overrides(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    if decided := [request for request in await snapshot.requests() if request.states]:
-        old = ClusterSnapshot(
-            snapshot.live, snapshot.live_target, await snapshot.sources(), snapshot.listed_at, [], decided
-        )
-        async for problem in overrides(old):
-            yield problem
 
 
 async def _run(check: Check, snapshot: Snapshot) -> list[Problem]:
@@ -161,7 +151,7 @@ _CHECKS: dict[Check, bool] = {
     _left_to_others: True,
     _user_names: False,
     denials: False,
-    _overrides: True,
+    overrides: True,
     _clock: False,
     _policy: True,
 }

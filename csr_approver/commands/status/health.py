@@ -19,7 +19,7 @@ from csr_approver.text import listed, shown
 
 _PODS = Resource("", "pods", is_namespaced=True)
 _LOOK_EVERY_SECONDS = 0.5
-_FREE_LEASE_SECONDS = 2 * lease.RETRY_EVERY + 1  # A standby has tried twice to take it by then.
+_FREE_LEASE_SECONDS = 2 * lease.RENEW_EVERY_IN_DISCOVERY + 1  # A standby has tried twice to take it by then.
 
 
 async def release_problems(releases: Iterable[Release]) -> list[Problem]:

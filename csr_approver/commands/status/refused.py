@@ -13,9 +13,8 @@ from csr_approver.commands.results import node_of
 from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.request import Request
+from csr_approver.facts.other_approvers import Decider, decider
 from csr_approver.text import counted, listed, printable, shown
-
-_BY_A_PERSON = ("DeniedByHand", "KubectlDeny")
 
 
 async def signer_problems(snapshot: Snapshot) -> AsyncIterator[Problem]:
@@ -38,7 +37,7 @@ async def signer_problems(snapshot: Snapshot) -> AsyncIterator[Problem]:
 async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
     """One problem for each cause. A pending CSR that the policy denies counts too."""
     requests = await snapshot.requests()
-    refused = [r for r in requests if "Denied" in r.states and _reason(r, "Denied") not in _BY_A_PERSON]
+    refused = [r for r in requests if "Denied" in r.states and decider(_condition(r, "Denied")) is not Decider.PERSON]
     if snapshot.live_target.has_this_policy:
         refused += [e.request for e in await snapshot.pending() if e.decision.verdict is Verdict.DENY]
     refused = _not_followed_by_approval(refused, requests)
