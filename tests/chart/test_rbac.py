@@ -86,6 +86,7 @@ def test_rights_flags_and_annotations_agree_on_dry_run_and_election(dry_run, ele
     assert ("--dry-run" in manifest.container["args"]) == dry_run
     assert ("--leader-elect" in manifest.container["args"]) == bool(lease)
     assert manifest.policy_map["metadata"]["annotations"] == {
+        "csr-approver/built-in-approver": "renewals",
         "csr-approver/service-account": "csr-approver",
         "csr-approver/dry-run": str(dry_run).lower(),
         "csr-approver/lease-namespace": lease,

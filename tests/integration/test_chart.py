@@ -12,7 +12,7 @@ from dev.cluster_api import GROUP, ClusterApi, machine
 from dev.discovery import put_cluster, put_secret
 from dev.processes import wait_for
 from tests.chart.test_pods import USUAL_VALUES
-from tests.support.helm import CHART, EXAMPLES, RELEASED_CHART, render
+from tests.support.helm import CHART, EXAMPLES, RELEASED_CHARTS, render
 from tests.support.release import Release
 
 
@@ -27,6 +27,7 @@ def await_states(api, expected):
 
 
 def file_all_three(api):
+    api.put_node(objects.node("control-plane", "10.0.0.100", labels=objects.CONTROL_PLANE))
     api.put_node(objects.node("worker-1", "worker-1", "10.0.0.1"))
     api.file(objects.bootstrap("worker-2", name="join"))
     api.file(objects.renewal("worker-1", name="renew"))
@@ -95,7 +96,7 @@ def test_an_upgrade_from_a_dry_run_brings_the_new_policy_and_only_its_rights(rel
 
     api.call("DELETE", f"{RBAC}/namespaces/default/rolebindings/{release.name}:events")
     release.await_right("create", "events", group="", namespace="default", allowed=False)
-    status = approver.run("status", "--deployed", "-o", "json", "--kubeconfig", plane.admin_kubeconfig)
+    status = approver.run("status", "-o", "json", "--kubeconfig", plane.admin_kubeconfig)
     problems = {p["kind"]: p["message"] for p in json.loads(status.stdout)["clusters"][0]["problems"]}
     assert f"{release.name}: missing permission: create events" in problems["MissingPermission"]
 
@@ -114,7 +115,7 @@ def test_from_the_released_chart_to_a_policy_of_nearly_a_mebibyte_and_back(relea
         return release.deployment["spec"]["template"]["spec"]["volumes"][0].keys() - {"name"}
 
     large = with_policy_of(1000)
-    release.helm("install", RELEASED_CHART, f"--server-side={server_side}")
+    release.helm("install", RELEASED_CHARTS["0.1.0"], f"--server-side={server_side}")
     release.helm("upgrade", CHART)
     assert volume_types() == {"downwardAPI"}
     release.helm("upgrade", CHART, values=large)
@@ -126,7 +127,6 @@ def test_from_the_released_chart_to_a_policy_of_nearly_a_mebibyte_and_back(relea
     release.helm("rollback", "1")
     assert volume_types() == {"configMap"}
     release.helm("uninstall")
-    release.plane.kubectl("delete", "cm", "-n", release.name, "-lapp.kubernetes.io/component=policy-copy")
     assert release.remains() == []
 
 
@@ -144,7 +144,7 @@ def test_after_kubectl_applies_an_invalid_policy_an_old_pod_starts_with_its_own(
         pod = release.start(before)
         pod.await_decision(api.file(objects.bootstrap("worker-1")), "approve", timeout=90)
         pod.await_decision(api.file(objects.bootstrap("worker-2")), "hold", "NodeNameNotAllowed")
-        status = approver.run("status", "--deployed", "--kubeconfig", plane.admin_kubeconfig)
+        status = approver.run("status", "--kubeconfig", plane.admin_kubeconfig)
         assert status.returncode != 0
         assert "dnsNames" in status.stdout + status.stderr
         pod.kill()
@@ -154,7 +154,7 @@ def test_after_kubectl_applies_an_invalid_policy_an_old_pod_starts_with_its_own(
 
 def test_after_an_upgrade_to_an_invalid_policy_an_old_pod_starts_with_its_own_large_one(release, plane, api):
     def status():
-        return approver.run("status", "--deployed", "--kubeconfig", plane.admin_kubeconfig).stdout
+        return approver.run("status", "--kubeconfig", plane.admin_kubeconfig).stdout
 
     release.install(with_policy_of(300))
     before = release.deployment
@@ -213,7 +213,7 @@ def test_a_fleet_serves_its_secrets_with_the_rights_of_the_rbac_only_rendering(r
         pod.await_decision("stranger", "hold", "NodeNameNotAllowed")
         assert pod.metric("leader", cluster="blue") == 1
         release.await_right("watch", "certificatesigningrequests", allowed=False)
-        status = approver.run("status", "--deployed", "--kubeconfig", plane.admin_kubeconfig)
+        status = approver.run("status", "--deployed", "-n", release.name, "--kubeconfig", plane.admin_kubeconfig)
         assert "blue: 1 pending CSR: 1 hold" in status.stdout
         pod.kill()
     finally:
@@ -238,7 +238,7 @@ def test_its_account_reads_the_machines_of_one_namespace_of_its_own_cluster(rele
 
         api.call("DELETE", f"{RBAC}/namespaces/fleet/rolebindings/{release.name}:machines")
         release.await_right("watch", "machines", allowed=False, group=GROUP, namespace="fleet")
-        status = approver.run("status", "--deployed", "--kubeconfig", plane.admin_kubeconfig)
+        status = approver.run("status", "--kubeconfig", plane.admin_kubeconfig)
         assert f"{release.name}: missing permission on the management cluster" in status.stdout
     finally:
         own.uninstall()
