@@ -10,7 +10,7 @@ from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
-from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Source
+from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Known, NotReadyError, Source
 from csr_approver.kube.clock import loop_time
 
 _NODES_AT_ONCE = 64
@@ -22,7 +22,7 @@ class Dns(Source):
 
     questions = (IpsOf,)
 
-    def __init__(self, connection: Any = None) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._cache: BoundedCache[tuple[str, str, tuple[str, ...]], Known] = BoundedCache(4 * MIB)
         self._lookups: dict[str, asyncio.Task[None]] = {}  # by node

@@ -43,17 +43,11 @@ class MachineScope(NamedTuple):
             )
         return cluster
 
-    def namespace_for(self, policy: Policy) -> str:
-        return self.cluster_for(policy).namespace
-
     def check(self, policy: Policy) -> None:
         """Raises ConfigError if the policy needs Machines, and does not say whose, or there is no cluster to ask."""
         if policy.machines.enabled:
             self.cluster_for(policy)
             _ = self.management.credentials
-
-    async def list(self, policy: Policy) -> MachineIndex | Unknown:
-        return (await list_machines(self, policy))[0]
 
 
 class _ClusterMachines:

@@ -1,13 +1,12 @@
 """The management cluster, which holds Cluster API's objects. One Management serves the whole process."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from traceback import format_exception
 from typing import Any
 
-from csr_approver.core.machine import ClusterKey, Machine, MachineIndex
 from csr_approver.errors import ConfigError
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Call, Client
@@ -40,10 +39,6 @@ class Management:
         client = Client(self.credentials, self._observe)
         self._closing = asyncio.create_task(self._close_when_cancelled(client))
         return client
-
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Client]:
-        yield self.client
 
     def describe(self, verb: str, resource: Resource, error: ApiError) -> str:
         """A failed request, for an operator."""
@@ -94,19 +89,3 @@ class Management:
 def describe_missing(client: Client, lacking: list[Permission]) -> str:
     names = ", ".join(map(str, lacking))
     return f"missing permission on the management cluster at {client.server}: {names}; see docs/cluster-api.md"
-
-
-class MachineCache:
-    def __init__(self) -> None:
-        self._indexes: dict[ClusterKey, MachineIndex] = {}
-
-    @property
-    def clusters(self) -> list[ClusterKey]:
-        return sorted(self._indexes)
-
-    def of(self, cluster: ClusterKey) -> MachineIndex:
-        return self._indexes.get(cluster) or MachineIndex()
-
-    def put(self, item: dict[str, Any]) -> None:
-        machine = Machine.from_json(item)
-        self._indexes.setdefault(ClusterKey.of_machine(item), MachineIndex()).put(machine.name, machine)

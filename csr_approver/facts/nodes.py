@@ -11,7 +11,7 @@ from csr_approver.core.request import CLIENT_SIGNER, Request
 from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Known, Source, Watched, describe_failed_read
 from csr_approver.kube.client import ApiError, Client, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.informer import Informer, Unreadable, list_all
+from csr_approver.kube.informer import Informer, Unreadable
 from csr_approver.kube.resources import NODES, Permission
 
 _NODES_PER_GET = 4  # A list costs about as much for this many Nodes as one get does.
@@ -83,20 +83,11 @@ class FixedNodes(Source):
         return Known(self._nodes if isinstance(self._nodes, Unknown) else _answer(self._nodes, question, policy))
 
 
-fixed_nodes = FixedNodes
-
-
 def node_index(nodes: Iterable[Node], unreadable: Iterable[Unreadable] = ()) -> NodeIndex:
     index = NodeIndex()
     for node in (*nodes, *(Node.unreadable(one.name) for one in unreadable)):
         index.put(node.name, node)
     return index
-
-
-async def list_nodes(client: Client) -> NodeIndex:
-    """Raises ApiError."""
-    listing = await list_all(client, NODES, Node.from_json)
-    return node_index(listing.items, listing.unreadable)
 
 
 def _answer(index: NodeIndex, question: Question[Any], policy: Policy) -> Any:

@@ -27,7 +27,6 @@ MAX_AGE_SECONDS = 10
 FILES_CANNOT_TELL = Unknown("files cannot tell")
 _MAX_WAITING = 20_000
 
-OnChange = Callable[[Hashable], None]
 # Calls back with each object of that resource in the files of -f.
 ListFiles = Callable[[Resource, Callable[[Json], None]], None]
 
@@ -57,8 +56,8 @@ class Source:
     questions: tuple[type[Question[Any]], ...]
     cache_can_approve = True  # If not, a cached answer can only keep a request pending.
 
-    def __init__(self, connection: Any = None) -> None:
-        self.connection: Connection = connection if isinstance(connection, Connection) else Connection(connection, None)  # type: ignore[arg-type]
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
 
     @staticmethod
     def permissions(policy: Policy) -> Iterable[Permission]:

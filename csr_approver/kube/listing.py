@@ -47,20 +47,6 @@ async def list_objects(
         paging = {"limit": PAGE_SIZE, "continue": token} if len(token) <= _MAX_TOKEN_LENGTH else {}
 
 
-async def list_by_name(client: Client, resource: Resource, name: str) -> tuple[Json | None, int]:
-    """The object if it exists, and the server's current resourceVersion. Needs no right to get. Raises ApiError.
-
-    If `resource` spans all namespaces, this looks only in `default`.
-    """
-    escaped = re.sub(r"[\\,=]", r"\\\g<0>", name)
-    selector = f"metadata.name={escaped}"
-    if resource.is_namespaced:  # With a name alone, the server would read every object in every namespace.
-        selector += f",metadata.namespace={resource.namespace or 'default'}"
-    answer = await client.request("list", resource, query={"fieldSelector": selector})
-    with well_formed(resource):
-        return next(iter(answer["items"] or ()), None), int(answer["metadata"]["resourceVersion"])
-
-
 class _Reader:
     """Walks through the JSON of a list as it arrives, and leaves each value in it to `parse`. Raises ValueError."""
 

@@ -18,7 +18,6 @@ from csr_approver.kube.proxy import Proxy, proxy_for
 from csr_approver.kube.reconnect_limit import Server, reconnect_limit
 
 _SOCKS_PORT = 1080
-LARGE_READ = 64 * 1024
 
 
 class _Connector(aiohttp.TCPConnector):

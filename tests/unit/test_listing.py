@@ -42,7 +42,8 @@ TRICKY = {"name": 'a"]}\\', "labels": {"[": "{"}}
 UNREADABLE = {
     "deep objects": ('{"a":' * 20_000 + "{}" + "}" * 20_000, "nested too deeply"),
     "deep lists": ("[" * 20_000 + "]" * 20_000, "nested too deeply"),
-    "many values": ("[" + "{}," * 150_000 + "{}]", "more than 300,000 parts"),
+    "a long number": ("[" + "1" * 5000 + "]", "number that is too long"),
+    "many values": ("[" + "{}," * 200_000 + "{}]", "more than 200,000 values"),
 }
 
 
@@ -57,12 +58,12 @@ def test_an_object_that_cannot_be_parsed_becomes_an_outline_and_its_neighbours_s
     assert (type(before), why in outline.why) == (dict, True)
 
 
-def test_brackets_in_a_long_string_are_no_parts():
-    item = {"metadata": {"annotations": {"a": '{[,"' * parsing.MAX_TOKENS}}}
-    assert read(json.dumps({"metadata": {}, "items": [item]}).encode(), 65536)[1] == [item]
+def test_commas_in_a_string_of_the_outline_fail_no_list():
+    item = {"metadata": {"name": "a"}, "spec": {"providerID": '{[,"' * parsing.MAX_VALUES}}
+    assert read(json.dumps({"metadata": {}, "items": [item, {}]}).encode(), 65536)[1] == [item, {}]
 
 
 def test_an_object_with_more_fields_than_any_api_object_is_refused():
-    wide = json.dumps({"metadata": {}, "items": [dict.fromkeys(map(str, range(parsing.MAX_TOKENS)))]})
+    wide = json.dumps({"metadata": {}, "items": [dict.fromkeys(map(str, range(parsing.MAX_VALUES + 1)))]})
     with pytest.raises(ValueError, match="so many fields"):
         read(wide.encode(), 10**7)

@@ -2,17 +2,22 @@
 
 import asyncio
 from asyncio import sleep
+from types import SimpleNamespace
 
 import pytest
 
-from csr_approver.core.facts import ApiServerEndpoints, Review, ReviewOf
+from csr_approver.core.facts import ApiServerEndpoints, MachinesNamed, Review, ReviewOf
+from csr_approver.core.machine import ClusterKey
 from csr_approver.core.request import Request
 from csr_approver.facts.evaluate import evaluate
+from csr_approver.facts.machines import Machines, MachineScope
 from csr_approver.facts.nodes import Nodes
 from csr_approver.facts.source import Connection, Fixed, NotReadyError, Polled, Sources
 from csr_approver.kube.client import ApiError
+from csr_approver.kube.informer import Observer
 from csr_approver.kube.resources import NODES, Permission
 from csr_approver.policy.file import validate_policy
+from dev.cluster_api import GROUP, machine
 from dev.objects import bootstrap, node, serving
 from tests.support.scripted_server import ScriptedServer
 from tests.support.virtual_time import driven, now
@@ -143,3 +148,22 @@ async def test_a_source_with_no_watch_shares_its_read_and_reads_again_only_for_a
     rig.endpoints.error = None
     await sleep(10)
     assert await rig.reason(serving("n1", IP), held_since=began) == "AutoApproved"
+
+
+@driven
+async def test_a_cluster_sees_and_hears_of_only_the_machines_whose_spec_names_it():
+    server, heard = ScriptedServer(machine("w2", cluster="green", labels={f"{GROUP}/cluster-name": "blue"})), []
+    scope = MachineScope(SimpleNamespace(client=server, observer=Observer()), ClusterKey("fleet", "blue"))
+    machines = Machines(Connection(None, scope, heard.append))
+
+    async def after(change):
+        heard.clear()
+        server.put(change)
+        await machines.informer(POLICY).list()
+        found = [name for name in ("old", "new", "w1", "w2") if machines.answer(MachinesNamed(name), POLICY)]
+        return found, sorted(topic.subject for topic in heard if topic is not machines)
+
+    assert await after(machine("w1", "old")) == (["old", "w1"], ["old", "w1"])
+    assert await after(server.objects["w1"]) == (["old", "w1"], [])
+    assert await after(machine("w1", "new")) == (["new", "w1"], ["new", "old", "w1"])
+    assert await after(machine("w1", cluster="green")) == ([], ["new", "w1"])
