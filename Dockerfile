@@ -1,4 +1,4 @@
-# Any glibc image with Python 3.11 or later will do. The CEL library has no musl wheels.
+# A glibc image with Python 3.11 to 3.13. The CEL library has no wheels for musl, and none for Python 3.15.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -42,7 +42,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: $(VENV)/.installed
-	$(BIN)/python -m dev.release dist
+	$(BIN)/python -m dev.release dist --registry='$(REGISTRY)'
 
 # REGISTRY=HOST/PATH is required. BASE names another base image.
 publish: $(VENV)/.installed
