@@ -34,7 +34,7 @@ class _ThreadPerCall(ThreadPoolExecutor):
         return future
 
 
-def run(work: Coroutine[Any, Any, T], many_connections: bool = False) -> T:
+def run(work: Coroutine[Any, Any, T]) -> T:
     """SIGTERM and Ctrl-C cancel `work`, once, and then exit."""
     received: list[int] = []
 

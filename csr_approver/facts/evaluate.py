@@ -11,10 +11,9 @@ from typing import Any
 
 from csr_approver.core.decide import decide
 from csr_approver.core.decision import Decision, Evaluation
-from csr_approver.core.facts import Facts, MachinesNamed, NodeNamed, Question, Unknown
-from csr_approver.core.node import Node
+from csr_approver.core.facts import Facts, Question
 from csr_approver.core.policy import Policy
-from csr_approver.core.request import CLIENT_SIGNER, Request
+from csr_approver.core.request import Request
 from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Sources
 from csr_approver.kube.clock import loop_time
 
@@ -32,16 +31,13 @@ async def evaluate(
     held_since: float = math.inf,
     wait: bool = True,
     judge: Callable[[Request, Policy, Facts, float], Decision] = decide,
-    in_hindsight: bool = False,
 ) -> Evaluation:
     """An approval or a denial rests only on reads that began at most MAX_AGE_SECONDS before this was called.
 
     Any answer from after `held_since` is enough to keep the request pending, which makes a hold cheap.
     Without `wait`, an answer that takes seconds raises NotReadyError.
-    `in_hindsight` is for a CSR that someone has decided: it gives the verdict that was due at that time.
+    `judge` may wrap `decide`, and must wait for nothing either.
     """
-    decided_at = max(request.decided_at, request.created) if in_hindsight else None
-    request = request.as_if_pending() if in_hindsight else request
     fetched: dict[Question[Any], Known] = {}
     asked = sources.resume(request)
     can_only_hold = False  # whether the current run of `decide` has used an old answer
@@ -59,22 +55,8 @@ async def evaluate(
             return cached.answer
         raise _MustFetchError(question)
 
-    def answer(question: Question[Any]) -> Any:
-        found = look_up(question)
-        return found if decided_at is None or isinstance(found, Unknown) else as_it_was(question, found, decided_at)
-
-    def as_it_was(question: Question[Any], found: Any, time: float) -> Any:
-        """A join that was granted is why its Node is there, and why its Machine has a nodeRef."""
-        is_client = request.signer == CLIENT_SIGNER
-        if isinstance(question, MachinesNamed):
-            name = request.node_name
-            is_new = is_client and not (policy.watches_nodes and isinstance(answer(NodeNamed(name)), Node))
-            return tuple(machine.before(time, name if is_new else "") for machine in found)
-        return found.before(time) if is_client and isinstance(found, Node) else found
-
     while True:
-        can_only_hold, facts = False, Facts(answer)
-        now = sources.now() if decided_at is None else decided_at
+        can_only_hold, facts, now = False, Facts(look_up), sources.now()
         try:
             decision = judge(request, policy, facts, now)
         except _MustFetchError as stopped:

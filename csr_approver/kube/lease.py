@@ -21,7 +21,6 @@ DURATION = 15
 RENEW_WITHIN = 10
 RENEW_EVERY = 2
 RENEW_EVERY_IN_DISCOVERY = 4  # The Leases are most of what a thousand idle clusters cost.
-RETRY_EVERY, SPARING_RENEW_EVERY = RENEW_EVERY, RENEW_EVERY_IN_DISCOVERY
 _TIMEOUT = 4  # so that one hung request still leaves time to renew
 
 
