@@ -103,15 +103,25 @@ def test_a_missing_role_is_reported_once_and_holds_no_node(api, plane):
     assert preflight(plane.admin_kubeconfig)[1]["problems"] == []
 
 
-def test_the_right_to_list_nodes_is_enough_and_without_it_the_message_names_it(api, plane, tmp_path):
+def test_the_rights_to_read_are_enough_and_the_message_names_one_that_is_missing(api, plane, tmp_path):
+    def viewer(name, *rules):
+        token = rbac.service_account(api, name, [rbac.rule("", "nodes", "list"), *rules])
+        who = {"user": f"system:serviceaccount:kube-system:{name}"}
+        rbac.await_access(api, who, {"group": "", "resource": "nodes", "verb": "list"}, allowed=True)
+        return plane.kubeconfig(tmp_path / name, {"token": token})
+
     api.put_node(kubeadm(1))
-    token = rbac.service_account(api, "viewer", [rbac.rule("", "nodes", "list")])
-    viewer = plane.kubeconfig(tmp_path / "viewer", {"token": token})
-    who = {"user": "system:serviceaccount:kube-system:viewer"}
-    rbac.await_access(api, who, {"group": "", "resource": "nodes", "verb": "list"}, allowed=True)
-    code, cluster = preflight(viewer)
+    endpoints = rbac.rule("discovery.k8s.io", "endpointslices", "get"), rbac.rule("", "configmaps", "get")
+    services = rbac.rule("", "services", "list"), rbac.rule("networking.k8s.io", "servicecidrs", "list")
+    code, cluster = preflight(viewer("viewer", *endpoints, *services))
     assert (code, [problem["kind"] for problem in cluster["problems"]]) == (0, ["NotChecked"])
-    assert "That was not checked" in cluster["leftOpen"]["bootstrapToken"][0]
+    assert "while the built-in approver grants joins" in cluster["leftOpen"]["bootstrapToken"][0]
+
+    blind = viewer("blind", *endpoints)
+    code, cluster = preflight(blind)
+    (node,) = cluster["nodes"]
+    assert (code, node["reason"], "list services" in node["message"]) == (1, "ServicesUnknown", True)
+    assert "may have been let in" in run("suggest-policy", "--kubeconfig", blind).stdout
 
     nobody = plane.kubeconfig(tmp_path / "nobody", plane.certificate_user("nobody"))
     result = run("suggest-policy", "--kubeconfig", nobody)
@@ -121,7 +131,15 @@ def test_the_right_to_list_nodes_is_enough_and_without_it_the_message_names_it(a
 
 def test_it_tells_what_an_upgrade_from_0_2_0_changes_until_that_is_done(api, plane):
     def install(chart):
-        helm("upgrade", "--install", "csr-approver", chart, "-nkube-system", kubeconfig=plane.admin_kubeconfig)
+        helm(
+            "upgrade",
+            "--install",
+            "old",
+            chart,
+            "-nkube-system",
+            "--set=fullnameOverride=old",
+            kubeconfig=plane.admin_kubeconfig,
+        )
         cluster = preflight(plane.admin_kubeconfig)[1]
         kinds = [problem["kind"] for problem in cluster["problems"]]
         return " ".join(cluster["upgrade"]), "built-in approver" in cluster["leftOpen"]["bootstrapToken"][0], kinds
@@ -136,7 +154,7 @@ def test_it_tells_what_an_upgrade_from_0_2_0_changes_until_that_is_done(api, pla
         api.put_node(kubeadm(1))
         assert install(CHART) == ("", False, [])
     finally:
-        helm("uninstall", "csr-approver", "-nkube-system", kubeconfig=plane.admin_kubeconfig)
+        helm("uninstall", "old", "-nkube-system", kubeconfig=plane.admin_kubeconfig)
 
 
 def test_a_selector_chooses_the_nodes_that_the_api_server_would(api, plane):

@@ -53,13 +53,25 @@ def origin(certificate, plane, approver):
     return csr["spec"]["username"], approver.await_decision(csr["metadata"]["name"], "approve")["recognizer"]
 
 
-def test_a_kubelet_bootstraps_with_a_token_registers_and_serves_verified_tls(plane, approver, node, report):
+def test_a_kubelet_joins_by_token_serves_verified_tls_and_with_a_new_ip_heals_within_a_minute(
+    plane, approver, node, report
+):
     served, seconds = boot_until_serving(node, ADDRESS)
 
     assert origin(node.client_certificate(), plane, approver) == (BOOTSTRAP_USER, "node-client")
     assert origin(served, plane, approver) == (node.user, "node-serving")
     assert names(served) == registered_addresses(plane, node) == {node.name, ADDRESS}
     report(f"serving {seconds:.1f} s after a cold start")
+
+    node.kubelet.terminate(timeout=60)
+    earlier = plane.api.states()
+
+    served, seconds = boot_until_serving(node, NEW_ADDRESS, timeout=60)
+
+    assert seconds < 60
+    assert origin(served, plane, approver) == (node.user, "node-serving")
+    assert names(served) == registered_addresses(plane, node) == {node.name, NEW_ADDRESS}
+    report(f"a right certificate {seconds:.1f} s after the restart", *map(outcome, filed_since(earlier, plane)))
 
 
 @pytest.mark.parametrize("lifetime", ["3m"])
@@ -77,19 +89,6 @@ def test_a_kubelet_renews_both_certificates(plane, approver, node, report):
     assert origin(served, plane, approver) == (node.user, "node-serving")
     assert names(served) == {node.name, ADDRESS}
     report(f"both renewed {time.monotonic() - started:.0f} s after it began to serve")
-
-
-def test_a_kubelet_restarted_with_a_new_ip_has_a_right_certificate_within_a_minute(plane, approver, node, report):
-    boot_until_serving(node, ADDRESS)
-    node.kubelet.terminate(timeout=60)
-    earlier = plane.api.states()
-
-    served, seconds = boot_until_serving(node, NEW_ADDRESS, timeout=60)
-
-    assert seconds < 60
-    assert origin(served, plane, approver) == (node.user, "node-serving")
-    assert names(served) == registered_addresses(plane, node) == {node.name, NEW_ADDRESS}
-    report(f"a right certificate {seconds:.1f} s after the restart", *map(outcome, filed_since(earlier, plane)))
 
 
 def test_a_request_for_the_old_ip_is_denied_and_the_right_certificate_follows_within_a_minute(

@@ -54,7 +54,7 @@ def test_honest_nodes_pass_and_what_files_cannot_tell_is_said(preflight):
     assert result.exit_code == 0
     assert [node["verdict"] for node in cluster(result)["nodes"]] == ["approve"] * 5
     (problem,) = cluster(result)["problems"]
-    assert (problem["kind"], "Review, APIServer, ResolveDNS" in problem["message"]) == ("NotChecked", True)
+    assert (problem["kind"], "Review, APIServer, ResolveDNS, Services" in problem["message"]) == ("NotChecked", True)
 
 
 HELD = {

@@ -47,7 +47,8 @@ def test_a_node_that_no_longer_reports_is_told_to_go_and_is_given_no_address(run
     result = run("preflight -f ghost.yaml -ojson")
     (cause,) = only_cluster(result)["causes"]
     assert cause["nodes"] == ["worker-1"]
-    assert re.search("Unknown.*delete", cause["fixes"][0]["text"], re.IGNORECASE)
+    assert "worker-1 does not report (its status is Unknown)" in only_cluster(result)["nodes"][1]["message"]
+    assert cause["fixes"][0]["commands"] == ["kubectl delete node worker-1"]
     assert not [fix for fix in cause["fixes"] if fix["policy"]]
 
 

@@ -26,6 +26,7 @@ from csr_approver.commands.selector import Selector, selector_option
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.errors import ConfigError
+from csr_approver.facts.services import SERVICES
 from csr_approver.text import listed
 
 _NO_IP = "NoIPAddress"
@@ -88,6 +89,8 @@ async def _judge(kubelets: Sequence[Kubelet], snapshot: Snapshot) -> tuple[Judge
     judged.sort(key=lambda pair: pair[0].name)
     if snapshot.client:
         return judged, []
+    if not await snapshot.list(SERVICES, bool):
+        unchecked.add("Services")
     names = listed(["Review", *sorted(unchecked)])
     message = f"files cannot settle these checks, so they are taken to pass: {names}; run this against the cluster"
     return judged, [Problem("NotChecked", message)]

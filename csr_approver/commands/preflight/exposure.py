@@ -55,7 +55,7 @@ def _compromised_node(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
     if serving.shared_addresses:
         yield f"A certificate for the shared addresses: {listed(serving.shared_addresses, 4)}."
     if silent := [node.name for node in unlisted if not node.live and not node.has_label(policy.control_plane_label)]:
-        yield f"Those of the above that belong to a worker that no longer reports, but its name: {listed(silent, 3)}."
+        yield f"Those of the above that belong to a silent worker, except its node name: {listed(silent, 3)}."
     if control_plane := [node.name for node in unlisted if node.has_label(policy.control_plane_label)]:
         yield f"On the control plane ({listed(control_plane, 3)}), those of the above that are the API server's."
     if len(nodes) > 1 and not policy.machines.enabled:

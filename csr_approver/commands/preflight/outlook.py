@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from csr_approver.commands.advice import Fix
 from csr_approver.commands.placement import no_control_plane_problem
 from csr_approver.commands.preflight.report import NodeResult
 from csr_approver.commands.problem import Problem
@@ -12,14 +11,12 @@ from csr_approver.core.facts import Unknown
 from csr_approver.core.patterns import matches_any
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import NODES_GROUP
 from csr_approver.facts import permissions
-from csr_approver.facts.reviews import grant_commands
 from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError
 from csr_approver.text import counted, listed
 
-_NEW_REASONS = (Reason.FOREIGN_NAME, Reason.SERVICE_ADDRESS, Reason.SERVICES_UNKNOWN, Reason.API_SERVER_UNKNOWN)
+_NEW_REASONS = (Reason.FOREIGN_NAME, Reason.SERVICE_ADDRESS, Reason.API_SERVER_UNKNOWN)
 
 
 async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Problem]:
@@ -33,9 +30,7 @@ async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Pr
             yield problem
     try:
         if snapshot.client and not await permissions.nodes_may_serve(snapshot.client, policy):
-            text = "nodes lack the role for the access review. The chart grants it; without the chart, run:"
-            fix = Fix(text, commands=grant_commands(policy.reviews.node_serving, NODES_GROUP))
-            yield Problem("NodesLackServingRole", str(fix))
+            yield Problem("NodesLackServingRole", permissions.describe_serving_role(policy))
     except ApiError as error:
         yield Problem("NotChecked", f"whether nodes have the role for the access review is unknown: {error}")
 

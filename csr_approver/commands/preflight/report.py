@@ -44,7 +44,7 @@ class Preflight(Result):
 
     @property
     def is_well(self) -> bool:
-        return not self.causes
+        return not self.causes and all(problem.kind != "UnreadableObject" for problem in self.problems)
 
     def to_json(self) -> Json:
         return {

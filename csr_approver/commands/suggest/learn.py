@@ -56,8 +56,9 @@ async def learn(snapshot: Snapshot) -> Draft:
     answers = snapshot.certificate, facts.get(ApiServerEndpoints()), facts.get(ServiceRanges())
     certificate, endpoints, cidrs = (answer if isinstance(answer, tuple) else () for answer in answers)
     draft = suggest(kubelets, policy, Taken(certificate, endpoints, cidrs, of_services), await snapshot.machines())
-    if unknown := next((answer for answer in facts.values() if isinstance(answer, Unknown)), None):
+    if snapshot.client and (unknown := next((a for a in facts.values() if isinstance(a, Unknown)), None)):
         draft.warnings.append(f"An address of a Service or of the API server may have been let in: {unknown.why}.")
+    draft.warnings.extend(problem.message for problem in snapshot.problems)
     return draft
 
 
@@ -87,8 +88,8 @@ def suggest(kubelets: Sequence[Kubelet], base: Policy, taken: Taken, machines: M
     ]
     if not api_server:
         notes.append(
-            "The API server's certificate was not seen. If it names the workers too, as KubeKey's does, "
-            "run this against the cluster to get serving.apiServerAddresses."
+            "The API server's certificate was not seen. Run this against the cluster to have its addresses and the "
+            "Services' left out, and, if it names the workers as KubeKey's does, to get serving.apiServerAddresses."
         )
     warnings += [f"Left out: {describe(listers)}. {why}." for why, listers in ownership.doubts.items()]
     if foreign:
