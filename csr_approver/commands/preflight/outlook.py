@@ -30,7 +30,7 @@ async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Pr
             yield problem
     try:
         if snapshot.client and not await permissions.nodes_may_serve(snapshot.client, policy):
-            yield Problem("NodesLackServingRole", permissions.describe_serving_role(policy))
+            yield Problem("NodesLackServingRole", f"without the chart, {permissions.describe_serving_role(policy)}")
     except ApiError as error:
         yield Problem("NotChecked", f"whether nodes have the role for the access review is unknown: {error}")
 
