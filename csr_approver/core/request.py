@@ -109,9 +109,14 @@ class Request:
         return name if name != common_name and is_node_name(name) else ""
 
     @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.x509.addresses if isinstance(self.x509, Pkcs10) else ()
+
+    @property
     def has_wrong_user_name(self) -> bool:
         """Whether a kubelet asks for its node's name, while the API server knows it by another."""
-        return NODES_GROUP in self.requester.groups and self.node_name not in ("", self.requesting_node)
+        is_kubelet = NODES_GROUP in self.requester.groups or bool(self.requesting_node)
+        return is_kubelet and self.node_name not in ("", self.requesting_node)
 
     @property
     def requesting_node(self) -> str:

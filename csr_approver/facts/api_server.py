@@ -11,6 +11,7 @@ from cryptography import x509
 from yarl import URL
 
 from csr_approver.core.addresses import canonical
+from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.facts import ApiServerAddresses, ApiServerEndpoints, ApiServerHost, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
@@ -35,7 +36,7 @@ class ApiServer(Source):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._client, self._host = self.connection.client, Known(canonical(self.connection.client.host))
+        self._client, self._host = connection.client, Known(canonical(connection.client.host))
         self._is_asked = False  # since the last look
         self._misses: dict[bytes, int] = {}  # for each certificate, the looks in a row that did not find it
 
@@ -121,8 +122,13 @@ class PublishedAddresses(Polled[tuple[str, ...]]):
     def answer(self, question: Question[Any], found: tuple[str, ...], policy: Policy) -> tuple[str, ...]:
         return found
 
-    def holds(self, question: Question[Any], answer: Any) -> bool:
-        return False  # They seldom change, and every hold is judged again in time.
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[()] | None:
+        """Only a request that this answer may hold is retried, and has the objects read again."""
+        certificate = _addresses_in(frozenset(self.connection.client.credentials.server_certificates))
+        if isinstance(answer, Unknown) or isinstance(certificate, Unknown):
+            return None
+        something_tells = answer or looks_like_api_server(certificate)
+        return () if something_tells and set(answer).isdisjoint(request.addresses) else None
 
 
 def _endpoints(endpoint_slice: Json) -> Iterator[str]:

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from csr_approver.core.facts import Question, ServiceRanges, ServicesWith
+from csr_approver.core.addresses import AddressSet
+from csr_approver.core.facts import Question, ServiceRanges, ServicesWith, Unknown
 from csr_approver.core.policy import Policy
+from csr_approver.core.request import Request
 from csr_approver.core.service import ServiceIndex
 from csr_approver.facts.source import Fixed, ListFiles, Polled, Source
 from csr_approver.kube.client import ApiError, Json
@@ -32,6 +34,7 @@ class _Found:
 
 class Services(Polled[_Found]):
     questions = (ServicesWith, ServiceRanges)
+    _warnings: frozenset[str] = frozenset()  # of the last list, so that each is given once
 
     @staticmethod
     def permissions(policy: Policy) -> Iterable[Permission]:
@@ -48,9 +51,12 @@ class Services(Polled[_Found]):
     async def read(self) -> _Found:
         client, found = self.connection.client, _Found()
         # Any tenant can write a Service that we cannot read. What is left of it has its names and its first ClusterIP.
-        for service in (await list_all(client, SERVICES, found.services.add)).unreadable:
+        unreadable = (await list_all(client, SERVICES, found.services.add)).unreadable
+        for service in unreadable:
             found.services.add(service.outline)
-            self.connection.observer.warned(str(service))
+            if str(service) not in self._warnings:
+                self.connection.observer.warned(str(service))
+        self._warnings = frozenset(map(str, unreadable))
         try:
             for service_cidr in (await list_all(client, SERVICE_CIDRS, found.add_cidrs)).unreadable:
                 raise ApiError(0, str(service_cidr))
@@ -62,5 +68,8 @@ class Services(Polled[_Found]):
     def answer(self, question: Question[Any], found: _Found, policy: Policy) -> Any:
         return found.answer(question)
 
-    def holds(self, question: Question[Any], answer: Any) -> bool:
-        return isinstance(question, ServicesWith) and bool(answer)
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[()] | None:
+        """Only a request that this answer may hold is retried, and has the Services listed again."""
+        if isinstance(question, ServiceRanges) and not isinstance(answer, Unknown):
+            return None if any(map(AddressSet(answer).covering, request.addresses)) else ()
+        return None if answer else ()

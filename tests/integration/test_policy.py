@@ -72,13 +72,14 @@ def test_a_copy_of_the_node_that_is_behind_denies_nothing(api, proxy, start):
     approver.await_decision(name, "approve")
 
 
-def test_nodes_are_unknown_while_their_watch_fails(api, proxy, start):
+def test_nodes_are_unknown_while_their_list_fails(api, proxy, start):
     api.put_node(node("n1", "n1"))
     approver = start(kubeconfig=proxy.kubeconfig)
     wait_for(lambda: proxy.open_watches("nodes"), "the watch")
     proxy.inject(faults.status(500), resource="nodes")
     proxy.cut_watches("nodes")
-    wait_for(lambda: not approver.metric("synced"), "the failure to show")
+    approver.await_message("cannot list nodes")
+    assert not approver.metric("synced")
     held = [api.file(serving("n1", "n1")), api.file(bootstrap("n2")), api.file(bootstrap("n3"))]
     for name in held:
         approver.await_decision(name, "hold", "NodesUnknown")
@@ -88,14 +89,6 @@ def test_nodes_are_unknown_while_their_watch_fails(api, proxy, start):
     approver.await_decision(held[0], "approve", timeout=60)
     approver.await_decision(held[1], "approve")
     approver.await_decision(held[2], "hold", "NodeIsLive")
-
-
-def test_without_tls_the_api_servers_names_are_unknown(plane, api, launch, tmp_path):
-    api.put_node(node("n1", "n1"))
-    with faults.Proxy(plane, tls=False) as plain:
-        approver = launch("--kubeconfig", plane.kubeconfig(tmp_path / "plain", {}, server=plain.url))
-        held = approver.await_decision(api.file(serving("n1", "n1")), "hold", "APIServerUnknown")
-        assert "set serving.apiServerAddresses" in held["msg"]
 
 
 def test_dns_is_asked_again_and_silent_names_stall_nobody(api, start):

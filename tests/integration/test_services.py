@@ -101,6 +101,7 @@ def test_a_service_that_cannot_be_read_holds_only_requests_for_its_addresses(pla
             assert "default/deep" in approver.await_decision(kubelet(api, "deep", "deep"), "hold")["msg"]
             held = approver.await_decision(kubelet(api, "n2", deep["spec"]["clusterIP"]), "hold")
             assert "the ClusterIP of Service default/deep" in held["msg"]
+            assert len(approver.messages("services/deep in namespace default cannot be read")) == 1
         finally:
             api.raw("PATCH", f"{SERVICES}/deep", {"metadata": {"managedFields": [{}]}})
 
@@ -115,7 +116,7 @@ CLUSTER_INFO = {
 }
 
 
-def test_cluster_info_as_installers_write_it(plane, api):
+def test_cluster_info_as_installers_write_it(plane, api, token):
     name = kubelet(api, "n1", "n1", "2001:db8::1")
     for kubeconfig, reason in CLUSTER_INFO.items():
         with created(api, PUBLIC, {"metadata": {"name": "cluster-info"}, "data": {"kubeconfig": kubeconfig}}):

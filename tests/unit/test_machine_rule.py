@@ -12,10 +12,9 @@ from csr_approver.core.machine import ClusterKey, Machine, MachineIndex
 from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.request import Request
 from csr_approver.errors import ConfigError
-from csr_approver.facts.evaluate import evaluate
-from csr_approver.facts.machines import fixed_machines
-from csr_approver.facts.management import MachineCache
-from csr_approver.facts.nodes import fixed_nodes
+from csr_approver.facts.machines import fixed_machines, machines_in_files
+from csr_approver.facts.nodes import FixedNodes
+from csr_approver.facts.other_approvers import look_back
 from csr_approver.facts.source import Fixed, Sources
 from csr_approver.observe import audit
 from csr_approver.policy.file import validate_policy
@@ -211,26 +210,33 @@ def test_a_join_that_another_granted_is_judged_by_the_machine_as_it_was(node_ref
     nodes.put("w1", Node.from_json(its_node))
     item = machine("w1", node_ref=node_ref, creationTimestamp="2026-01-01T08:00:00Z", **metadata)
     machines.put("w1", Machine.from_json(item))
-    sources = Sources(Fixed(lambda _: Review(True), [ReviewOf]), fixed_nodes(nodes), fixed_machines(machines))
-    evaluation = asyncio.run(evaluate(Request.from_json(csr), validate_policy(ON, ""), sources, in_hindsight=True))
+    sources = Sources(Fixed(lambda _: Review(True), [ReviewOf]), FixedNodes(nodes), fixed_machines(machines))
+    evaluation = asyncio.run(look_back(Request.from_json(csr), validate_policy(ON, ""), sources))
     assert evaluation.decision.reason == reason
 
 
-def test_a_cluster_sees_and_hears_of_only_its_own_machines():
-    cache, heard = MachineCache(), []
-    cache.listeners[CLUSTER] = [lambda question: heard.append(question.subject)]
-    cache.put(machine("w1", namespace="elsewhere"))
-    cache.put(machine("w2", cluster="green", labels={"cluster.x-k8s.io/cluster-name": "blue"}))
-    assert (len(cache.of(CLUSTER)), heard) == (0, [])
-    for _ in range(2):
-        cache.put(machine("w1", "old-name"))
-    assert sorted(heard) == ["old-name", "w1"]
-    cache.put(machine("w1", "new-name"))
-    assert [len(cache.of(CLUSTER).named(name)) for name in ("old-name", "new-name", "w1")] == [0, 1, 1]
-    cache.put(machine("w1", cluster="green"))  # deleted and created again, while we were not watching
-    assert len(cache.of(CLUSTER)) == 0
-    cache.handlers.delete("fleet/w1")
-    assert cache.handlers.begin_list() == {"elsewhere/w1", "fleet/w2"}
+def test_a_cluster_sees_only_its_own_machines():
+    items = [
+        machine("w1", namespace="elsewhere"),
+        machine("w2", cluster="green", labels={"cluster.x-k8s.io/cluster-name": "blue"}),
+        machine("w3"),
+    ]
+    policy = validate_policy(on(namespace=CLUSTER.namespace, clusterName=CLUSTER.name), "")
+    found = machines_in_files(lambda _, on_object: list(map(on_object, items)), policy)
+    assert [one.name for one in found] == ["w3"]
+
+
+def test_the_index_names_what_changed():
+    index = MachineIndex()
+
+    def put(*names, **options):
+        return index.put("w1", Machine.from_json(machine("w1", *names, **options)))
+
+    assert put("old.corp.test") == {"w1", "old.corp.test", "old"}
+    assert put("old.corp.test") == set()
+    assert put("new", node_ref="host") == {"w1", "old.corp.test", "old", "new", "host"}
+    assert [len(index.named(name)) for name in ("old", "new", "w1")] == [0, 1, 1]
+    assert (index.put("w1", None), len(index)) == ({"w1", "new", "host"}, 0)
 
 
 @pytest.mark.parametrize(
