@@ -26,7 +26,7 @@ class Review(NamedTuple):
     reason: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Question(Generic[A]):
     subject: str = ""
 
@@ -45,7 +45,6 @@ class Question(Generic[A]):
 class ReviewOf(Question[Review]):
     """May the requester create this subresource of certificatesigningrequests?"""
 
-    __slots__ = ()
     kind = "review"
 
     def encode(self, answer: Review) -> dict[str, Any]:
@@ -56,7 +55,6 @@ class ReviewOf(Question[Review]):
 
 
 class NodeNamed(Question[Node | None]):
-    __slots__ = ()
     kind = "node"
 
     def encode(self, answer: Node | None) -> dict[str, Any]:
@@ -75,14 +73,12 @@ class NodeNamed(Question[Node | None]):
 class FreshNodeNamed(NodeNamed):
     """The Node as the API server has it now, and not as a cache does."""
 
-    __slots__ = ()
     kind = "freshNode"
 
 
 class HoldersOf(Question[Holders]):
     """The Nodes that hold this address."""
 
-    __slots__ = ()
     kind = "holders"
     is_per_address = True
 
@@ -96,14 +92,12 @@ class HoldersOf(Question[Holders]):
 class AllHoldersOf(HoldersOf):
     """The same, with up to MOST_HOLDERS names. It is asked only when none of the first few counts."""
 
-    __slots__ = ()
     kind = "allHolders"
 
 
 class MachinesNamed(Question[tuple[Machine, ...]]):
     """This cluster's Machines that have this among their `keys`."""
 
-    __slots__ = ()
     kind = "machines"
     is_per_address = True  # It is asked about each Node that has one of the addresses.
 
@@ -126,13 +120,10 @@ class MachinesNamed(Question[tuple[Machine, ...]]):
 class LastListedMachinesNamed(MachinesNamed):
     """The same, however old our copy is. No certificate should expire because the management cluster is down."""
 
-    __slots__ = ()
     kind = "lastListedMachines"
 
 
 class _Addresses(Question[tuple[str, ...]]):
-    __slots__ = ()
-
     def decode(self, fields: dict[str, Any]) -> tuple[str, ...]:
         return tuple(fields["answer"])
 
@@ -140,7 +131,6 @@ class _Addresses(Question[tuple[str, ...]]):
 class IpsOf(_Addresses):
     """What this name resolves to; nothing if it has no records."""
 
-    __slots__ = ()
     kind = "dns"
     is_per_address = True
 
@@ -148,14 +138,12 @@ class IpsOf(_Addresses):
 class ApiServerAddresses(_Addresses):
     """The names and IPs in the API server's certificates."""
 
-    __slots__ = ()
     kind = "apiServer"
 
 
 class ApiServerHost(Question[str]):
     """The name or IP that we connect to; empty if there is no connection."""
 
-    __slots__ = ()
     kind = "apiServerHost"
     if_not_recorded = ""
 
@@ -166,7 +154,6 @@ class ApiServerHost(Question[str]):
 class ApiServerEndpoints(Question[tuple[str, ...] | None]):
     """The addresses in the EndpointSlice default/kubernetes and in kube-public/cluster-info. None: nobody looked."""
 
-    __slots__ = ()
     kind = "apiServerEndpoints"
     if_not_recorded, skipped_check = None, "the API server's EndpointSlice and cluster-info"
 
@@ -177,7 +164,6 @@ class ApiServerEndpoints(Question[tuple[str, ...] | None]):
 class ServicesWith(Question[tuple[ServiceUse, ...]]):
     """The Services that this name or IP leads to."""
 
-    __slots__ = ()
     kind = "services"
     if_not_recorded, skipped_check = (), "Services"
     is_per_address = True
@@ -192,7 +178,6 @@ class ServicesWith(Question[tuple[ServiceUse, ...]]):
 class ServiceRanges(_Addresses):
     """The CIDRs of the ServiceCIDRs; none where that API does not exist."""
 
-    __slots__ = ()
     kind = "serviceCIDRs"
     if_not_recorded, skipped_check = (), "Services"
 

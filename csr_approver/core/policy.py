@@ -116,6 +116,8 @@ def _nameserver(text: str) -> str:
 
 Seconds = Annotated[int, Field(ge=0, le=2**31 - 1), BeforeValidator(_whole_number)]
 Pattern = Annotated[str, Field(min_length=1), AfterValidator(_pattern)]
+Cidr = Annotated[str, AfterValidator(_cidr)]
+DnsName = Annotated[str, AfterValidator(_name)]
 NameOrCidr = Annotated[str, AfterValidator(_name_or_cidr)]
 Subresource = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$")]
 Recognizers = Annotated[tuple[RecognizerName, ...], Field(min_length=1)]
@@ -158,9 +160,9 @@ class Serving(Section):
 
     match_node_addresses: bool = True
     stale_after_seconds: Seconds = 30
-    cluster_domain: Annotated[str, AfterValidator(_name)] = "cluster.local"
+    cluster_domain: DnsName = "cluster.local"
     dns_names: tuple[Pattern, ...] = ()
-    ip_ranges: tuple[Annotated[str, AfterValidator(_cidr)], ...] = ()
+    ip_ranges: tuple[Cidr, ...] = ()
     resolve_dns: bool = Field(False, alias="resolveDNS")
     nameservers: tuple[Annotated[str, AfterValidator(_nameserver)], ...] = ()
     reserved_addresses: tuple[NameOrCidr, ...] = ()
@@ -195,9 +197,9 @@ class Machines(Section):
     enabled: bool = False
     namespace: Annotated[str, AfterValidator(_object_name)] = ""
     cluster_name: Annotated[str, AfterValidator(_object_name)] = ""
-    domains: tuple[Annotated[str, AfterValidator(_name)], ...] = ()
+    domains: tuple[DnsName, ...] = ()
     node_names: tuple[Annotated[str, AfterValidator(_name_template)], ...] = ()
-    extra_ranges: tuple[Annotated[str, AfterValidator(_cidr)], ...] = ()
+    extra_ranges: tuple[Cidr, ...] = ()
     exempt: tuple[Pattern, ...] = ()
 
     @model_validator(mode="after")

@@ -21,7 +21,7 @@ from csr_approver.facts.source import FILES_CANNOT_TELL, Connection, Fixed, Know
 from csr_approver.kube.client import ApiError, Json, well_formed
 from csr_approver.kube.resources import CONFIG_MAPS, Permission, Resource
 
-_SLICE = Permission("get", Resource("discovery.k8s.io", "endpointslices", "default", is_namespaced=True), "kubernetes")
+_SLICE = Permission("get", Resource("discovery.k8s.io", "endpointslices", "default"), "kubernetes")
 _CLUSTER_INFO = Permission("get", CONFIG_MAPS._replace(namespace="kube-public"), "cluster-info")
 
 LOOK_EVERY_SECONDS = 30

@@ -14,7 +14,7 @@ from csr_approver.kube.client import ApiError, Json
 from csr_approver.kube.informer import list_all
 from csr_approver.kube.resources import Permission, Resource
 
-SERVICES = Resource("", "services", is_namespaced=True)
+SERVICES = Resource("", "services")
 SERVICE_CIDRS = Resource("networking.k8s.io", "servicecidrs")
 
 

@@ -1,6 +1,7 @@
 """The checks, in the order in which a failure gives a Decision its reason.
 
 Each is a function from a Case to findings. None reads another's result, so turning one off changes no other.
+The exception is `own_names`, which stands in for `dns_names` while the policy has no such patterns.
 """
 
 from collections.abc import Callable, Iterable

@@ -1,12 +1,13 @@
 """A node may not have an address that belongs to another Node."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from csr_approver.core.addresses import parse_ip
 from csr_approver.core.checks import api_server, machines
 from csr_approver.core.checks.case import Case, failed, passed, unknown
 from csr_approver.core.decision import Finding
-from csr_approver.core.facts import AllHoldersOf, HoldersOf, Unknown
+from csr_approver.core.facts import AllHoldersOf, HoldersOf, Question, Unknown
 from csr_approver.core.node import Holders, Node
 from csr_approver.core.reasons import Reason
 from csr_approver.text import listed, shown
@@ -30,7 +31,7 @@ def other_nodes(case: Case) -> Iterator[Finding]:
         yield unknown(CHECK, Reason.API_SERVER_UNKNOWN, f"{contested}, and whether that is the API server's", why)
     else:
         first = next(iter(found))
-        awaited = (HoldersOf(first), *machines.questions_about(case, found[first].names[0]))
+        awaited: tuple[Question[Any], ...] = (HoldersOf(first), *machines.questions_about(case, found[first].names[0]))
         message = f"{contested}; {_way_out(case, found)}"
         yield failed(CHECK, Reason.ADDRESS_CONFLICT, message)._replace(depends_on=awaited)
 
