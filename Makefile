@@ -25,6 +25,7 @@ test-kubelet: $(VENV)/.installed
 test-image: $(VENV)/.installed
 	$(BIN)/pytest tests/image $(ARGS)
 
+# After test-image, this finds the image's layers in .tools/, and does not build them again.
 test-pod: $(VENV)/.installed
 	$(BIN)/pytest tests/pod $(ARGS)
 

@@ -9,25 +9,34 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from csr_approver import __version__
 from dev.processes import output_of
-from dev.programs import ROOT, TOOLS, MissingProgramError, install_once, program
+from dev.programs import TOOLS, MissingProgramError, install_once, program
 
-IMAGE = f"localhost/csr-approver:{__version__}"
-
+_STORE = TOOLS.resolve() / "images"
 _STAND_IN = "localhost/stand-in"
 _TRUSTED = Path("/etc/ssl/certs/ca-certificates.crt")
+_STORAGE = f"""
+[storage]
+driver = "overlay"
+graphroot = "{_STORE}/root"
+runroot = "{_STORE}/run"
+options.overlay.skip_mount_home = "true"
+"""
 
 
 class Buildah:
-    """With a store of its own in `folder`. Call it with buildah's arguments."""
+    """Call it with buildah's arguments. Its store keeps each layer, so that no step of a build runs twice."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self) -> None:
         if os.geteuid() != 0:
             raise MissingProgramError("building the image needs root, for debootstrap and chroot")
-        storage = folder / "storage.conf"
-        storage.write_text(f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/root"\nrunroot = "{folder}/run"\n')
-        self.environment = {"CONTAINERS_STORAGE_CONF": str(storage), "BUILDAH_ISOLATION": "chroot"}
+        _STORE.mkdir(parents=True, exist_ok=True)
+        (_STORE / "storage.conf").write_text(_STORAGE)
+        self.environment = {
+            "CONTAINERS_STORAGE_CONF": str(_STORE / "storage.conf"),
+            "BUILDAH_ISOLATION": "chroot",
+            "BUILDAH_LAYERS": "true",
+        }
 
     def __call__(self, *arguments: str | Path) -> str:
         settings = (f"{name}={value}" for name, value in self.environment.items())
@@ -36,13 +45,15 @@ class Buildah:
     def base(self) -> str:
         if named := os.environ.get("BASE_IMAGE"):
             return named
-        container = self("from", "scratch")
-        self("add", container, install_once(TOOLS / "stand-in-base", _debootstrap) / "root.tar", "/")
-        self("commit", "--rm", container, _STAND_IN)
+        if not self("images", "--quiet", f"--filter=reference={_STAND_IN}"):
+            container = self("from", "scratch")
+            self("add", container, install_once(TOOLS / "stand-in-base", _debootstrap) / "root.tar", "/")
+            self("commit", "--rm", container, _STAND_IN)
         return _STAND_IN
 
-    def build(self, base: str) -> None:
-        self("build", f"--build-arg=BASE={base}", f"--tag={IMAGE}", ROOT)
+    def build(self, context: Path, *options: str) -> str:
+        """Returns the image's ID."""
+        return self("build", "--quiet", f"--build-arg=BASE={self.base()}", *options, context).split()[-1]
 
 
 def _debootstrap(folder: Path) -> None:

@@ -35,10 +35,8 @@ def registry(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def buildah(tmp_path_factory):
-    store = tmp_path_factory.mktemp("buildah")
-    yield Buildah(store)
-    shutil.rmtree(store)
+def buildah():
+    return Buildah()
 
 
 @pytest.fixture(scope="session")
@@ -62,4 +60,5 @@ def image(buildah, chart):
 
 @pytest.fixture(scope="session")
 def container(buildah, image):
-    return buildah("from", image)
+    yield (container := buildah("from", image))
+    buildah("rm", container)

@@ -1,163 +1,153 @@
-"""A cluster of one node that runs pods, set up as kubeadm would. Its addresses exist only in the sandbox."""
+"""A cluster that kubeadm makes. The tests run on its administrator's machine, which is also the nodes' gateway."""
 
 import json
 import os
+import shutil
 import sys
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
+from string import Template
+from uuid import uuid4
 
 import yaml
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
-from dev.api import CSRS, LEASE, NODES, state
-from dev.controlplane import ControlPlane
-from dev.objects import SERVING_SIGNER
+from dev.api import CSRS, EVENTS, Api
 from dev.processes import Process, output_of, wait_for
-from dev.programs import program
-from tests.kubelet.node import Node
+from dev.programs import KUBERNETES_VERSION, program
 from tests.kubelet.sandbox import ip
-from tests.support.helm import CHART, helm
+from tests.pod.disk import PAUSE_IMAGE, REPOSITORY
+from tests.pod.machine import BRIDGE, GATEWAY, Machine
+from tests.support.helm import CHART
 
-NODE, ADDRESS = "cp-1", "192.0.2.10"
-POD_RANGE = "10.244.0.0/24"
-CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+PATIENCE = 240  # Seconds. Only a test that fails waits so long.
 
-# The built-in approver lets the first kubelet join. It never approves a serving request.
-CONTROLLERS = (
-    "csrapproving,csrsigning,deployment,replicaset,serviceaccount,root-ca-cert-publisher,"
-    "nodelifecycle,garbagecollector,endpointslice"
-)
+_ETCD = f"http://{GATEWAY}:2379"
 
-CNI = {
-    "cniVersion": "1.0.0",
-    "name": "pods",
-    "plugins": [
-        {
-            "type": "bridge",
-            "bridge": "pods",
-            "isGateway": True,
-            "ipam": {"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]},
-        }
-    ],
-}
 
-KUBE_PROXY = {
-    "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
-    "kind": "KubeProxyConfiguration",
-    "mode": "nftables",
-    "clusterCIDR": POD_RANGE,
-    # The zeros keep it from tuning the kernel.
-    "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
-    "oomScoreAdj": 0,
-}
+def until(condition, what):
+    return wait_for(condition, what, timeout=PATIENCE, every=0.5)
+
+
+def retried(command, *arguments):
+    """Its output, once it succeeds."""
+    return Retrying(stop=stop_after_delay(PATIENCE), wait=wait_fixed(1), reraise=True)(command, *arguments)
 
 
 class Cluster:
-    """As a context manager, it has a control plane, and a machine with the images whose kubelet has not started."""
+    """As a context manager, it has a network and etcd, and no machine yet."""
 
-    def __init__(self, folder, images):
-        self.folder, self._images = folder, images
-        self._clone = folder / "clone"
-        self._clone.mkdir()
-        (self._clone / "charts").symlink_to(CHART.parent)
+    def __init__(self, folder, disk):
+        self.folder, self.disk, self.machines = folder, disk, {}
+        self.kubeconfig, self.clone = folder / "admin.conf", folder / "clone"
+        self.clone.mkdir()
+        (self.clone / "charts").symlink_to(CHART.parent)
+        self._numbers = count(10)
 
     def __enter__(self):
         with ExitStack() as self._stack:
-            self._start_control_plane()
-            self.node = self._stack.enter_context(Node(NODE, self.folder, self.plane))
-            self.node.load_images(self._images)
+            # Without an address of its own, a bridge takes a port's, and loses it with that machine.
+            ip(f"link add {BRIDGE} address 02:00:00:00:00:01 up type bridge")
+            self._stack.callback(ip, f"link delete {BRIDGE}")
+            ip(f"address add {GATEWAY}/24 dev {BRIDGE}")
+            flags = ("--unsafe-no-fsync", f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}")
+            self._stack.enter_context(Process([program("etcd"), *flags], self.folder / "etcd.log"))
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
 
-    def _start_control_plane(self):
-        self.plane = plane = ControlPlane(
-            self.folder / "plane",
-            "--bind-address=0.0.0.0",
-            f"--advertise-address={ADDRESS}",
-            "--endpoint-reconciler-type=lease",
-            "--kubelet-certificate-authority=ca.crt",
-            "--kubelet-client-certificate=kubelet-client.pem",
-            "--kubelet-client-key=kubelet-client.pem",
-            "--kubelet-preferred-address-types=InternalIP",
-            names=(NODE, ADDRESS, "10.96.0.1"),
-            port=6443,
-        )
-        certificate, key = plane.authority.issue("kube-apiserver-kubelet-client", ["system:masters"])
-        (plane.folder / "kubelet-client.pem").write_bytes(certificate + key)
-        self.api = self._stack.enter_context(plane).api
-        plane.controller_manager(CONTROLLERS, "--root-ca-file=ca.crt")
-        self._start(
-            "kube-scheduler", f"--kubeconfig={plane.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0"
-        )
+    def unused_number(self):
+        return next(self._numbers)
 
-    def _start(self, name, *flags):
-        self._stack.enter_context(Process([program(name), *flags], self.folder / f"{name}.log"))
+    def boot(self, name):
+        number = self.unused_number()
+        self.machines[name] = machine = Machine(name, number, self.folder / f"{name}.{number}", self.disk)
+        self._stack.callback(machine.power_off)
+        machine.load_images("pause")
+        return machine
 
-    def join(self, **settings):
-        self.node.boot(ADDRESS, **settings)
-        self.node.kubelet.wait_for(lambda: self.api.items(NODES), "the Node", timeout=120)
+    def init(self, machine, settings=""):
+        """`kubeadm init`, from /etc/kubeadm.yaml. `settings` has documents whose keys go into that file."""
+        self.control_plane, self.url = machine, f"https://{machine.address}:6443"
+        self.ca = machine.etc / "kubernetes/pki/ca.crt"
+        machine.load_images("control-plane")
+        usual = Template((self.disk / "kubeadm.yaml").read_text()).substitute(version=KUBERNETES_VERSION, etcd=_ETCD)
+        own = {document["kind"]: document for document in yaml.safe_load_all(settings)}
+        documents = (document | own.get(document["kind"], {}) for document in yaml.safe_load_all(usual))
+        (machine.etc / "kubeadm.yaml").write_text(yaml.safe_dump_all(documents))
+        machine.shell("kubeadm init --config=/etc/kubeadm.yaml")
+        shutil.copy(machine.etc / "kubernetes/admin.conf", self.kubeconfig)
 
-    def mark_control_plane(self, value):
-        """kubeadm gives the label the value "", and k3s "true"."""
-        self.kubectl("label", "node", NODE, f"{CONTROL_PLANE}={value}")
-        self.kubectl("taint", "node", NODE, f"{CONTROL_PLANE}:NoSchedule")
+        self.kubectl("create serviceaccount tests")
+        self.kubectl("create clusterrolebinding tests --clusterrole=cluster-admin --serviceaccount=kube-system:tests")
+        self.api = Api(self.url, self.ca, self.kubectl("create token tests --duration=24h").strip())
 
-    def add_pod_network(self):
-        """CNI and kube-proxy."""
-        ip("link add pods type bridge")
-        self._stack.callback(ip, "link delete pods")
-        self._stack.callback(output_of, program("nft"), "flush", "ruleset")
-        (self.folder / "cni/pods.conflist").write_text(json.dumps(CNI))
-        config = self.folder / "kube-proxy.yaml"
-        connection = {"clientConnection": {"kubeconfig": str(self.plane.admin_kubeconfig)}}
-        config.write_text(yaml.safe_dump(KUBE_PROXY | connection))
-        self._start("kube-proxy", f"--config={config}")
-        self.kubectl("wait", "--for=condition=Ready", f"node/{NODE}", "--timeout=120s")
+    def kubeadm_join(self, machine, command=None):
+        """By default, with a new token."""
+        command = command or self.control_plane.shell("kubeadm token create --print-join-command")
+        machine.shell(f"{command.strip()} --ignore-preflight-errors=SystemVerification")
 
-    def kubectl(self, *arguments):
-        return self.plane.kubectl("--namespace=kube-system", *arguments)
+    def add_pod_network(self, machine):
+        machine.add_pod_network(self.kubeconfig)
+        self.kubectl(f"wait --for=condition=Ready node/{machine.name} --timeout={PATIENCE}s")
 
-    def helm(self, command, *arguments, values=None):
-        kubeconfig = self.plane.admin_kubeconfig
-        return helm(command, "csr-approver", *arguments, "-nkube-system", values=values, kubeconfig=kubeconfig)
+    def worker(self, name):
+        """It is booted and joined, unless it runs already."""
+        if name not in self.machines:
+            self.kubeadm_join(self.boot(name))
+            self.add_pod_network(self.machines[name])
+        return self.machines[name]
 
-    def shell(self, line):
+    def remove(self, name):
+        self.machines.pop(name).power_off()
+        self.kubectl(f"delete node {name} --ignore-not-found")
+
+    def shell(self, script):
         """As an administrator would type it in a clone. It must succeed."""
         folders = [Path(sys.executable).parent, program("helm").parent, program("kubectl").parent, os.defpath]
-        environment = [f"PATH={':'.join(map(str, folders))}", f"KUBECONFIG={self.plane.admin_kubeconfig}"]
-        return output_of("env", *environment, "sh", "-ec", line, cwd=self._clone)
+        environment = [f"PATH={':'.join(map(str, folders))}", f"KUBECONFIG={self.kubeconfig}", f"IMAGE={REPOSITORY}"]
+        return output_of("env", *environment, "sh", "-ec", script, cwd=self.clone, input="", timeout=600)
 
-    def serving_requests(self):
-        """The states of the kubelet's."""
-        return [
-            state(csr)
-            for csr in self.api.items(CSRS)
-            if (csr["spec"]["signerName"], csr["spec"]["username"]) == (SERVING_SIGNER, self.node.user)
-        ]
+    def kubectl(self, arguments):
+        return self.shell(f"kubectl --namespace=kube-system {arguments}")
 
-    def pods(self):
-        return {pod["metadata"]["name"]: pod for pod in self.api.items("/api/v1/namespaces/kube-system/pods")}
+    def run_pod(self, machine, **spec):
+        """The name of a new pod in kube-system, which has logged "hello"."""
+        name = f"hello-{uuid4().hex[:6]}"
+        container = {"name": "hello", "image": PAUSE_IMAGE, "imagePullPolicy": "Never"}
+        container["command"] = ["sh", "-c", "echo hello; exec sleep infinity"]
+        spec |= {"nodeName": machine.name, "terminationGracePeriodSeconds": 1, "containers": [container]}
+        self.api.call("POST", "/api/v1/namespaces/kube-system/pods", {"metadata": {"name": name}, "spec": spec})
+        self.kubectl(f"wait --for=condition=Ready pod/{name} --timeout={PATIENCE}s")
+        return name
 
-    def container(self, pod):
-        """The status of its one container."""
-        return self.pods()[pod]["status"]["containerStatuses"][0]
+    def requests(self, signer, user):
+        """Those whose requester starts so."""
+        specs = ((csr, csr["spec"]) for csr in self.api.items(CSRS))
+        return [csr for csr, spec in specs if spec["signerName"] == signer and spec["username"].startswith(user)]
 
-    def ready_pods(self):
-        return {
-            name
-            for name, pod in self.pods().items()
-            if any(container["ready"] for container in pod["status"].get("containerStatuses", ()))
-            and "deletionTimestamp" not in pod["metadata"]
-        }
+    def await_hold(self, name, reason):
+        def events():
+            return [event for event in self.api.items(EVENTS) if event["involvedObject"]["name"] == name]
 
-    def await_rollout(self):
-        """The pods, once all are ready and no old one is left."""
-        self.kubectl("rollout", "status", "deployment/csr-approver", "--timeout=180s")
-        wait_for(lambda: self.pods().keys() == self.ready_pods(), "the old pods to end", timeout=60, every=0.5)
-        return self.ready_pods()
+        until(lambda: reason in json.dumps(events()), f"an Event that holds {name} as {reason}")
+        assert self.api.state(name) == "Pending"
 
-    def leader(self):
-        """The Lease's holder, whose identity starts with its host name."""
-        return self.api.call("GET", LEASE)["spec"].get("holderIdentity", "").split("_")[0]
+    def await_issue(self, name):
+        until(lambda: self.api.state(name) == "Approved,Issued", f"the certificate of {name}")
+        return self.api.csr(name)
+
+    def describe(self):
+        """For a test that failed, since the machines go with the sandbox."""
+        lines = []
+        for machine in self.machines.values():
+            for log in sorted([*machine.logs.glob("kubelet.log"), *machine.logs.glob("pods/*/*/*.log")]):
+                lines.append(f"--- the end of {log.relative_to(self.folder)}")
+                lines += (line[:400] for line in log.read_text(errors="replace").splitlines()[-15:])
+        if self.kubeconfig.exists():
+            lines.append(self.kubectl("get nodes,pods,csr -owide 2>&1 || true"))
+            lines.append(self.kubectl("get events -A --field-selector=type=Warning 2>&1 || true"))
+        return "\n".join(lines)

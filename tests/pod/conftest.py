@@ -1,4 +1,4 @@
-"""Builds the image, moves the run into the kubelet's sandbox, and gives each test a cluster of its own."""
+"""Builds the images, moves the run into the kubelet's sandbox, and gives each test file a cluster of its own."""
 
 import os
 import tempfile
@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from dev.image import IMAGE, Buildah
-from dev.processes import output_of
 from dev.programs import TOOLS, MissingProgramError, program
 from tests.kubelet import sandbox
-from tests.kubelet.node import CNI_PLUGINS, PAUSE_IMAGE
 from tests.pod.cluster import Cluster
+from tests.pod.disk import make_disk
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,30 +20,27 @@ def pytest_cmdline_main(config):
     with tempfile.TemporaryDirectory(dir=TOOLS) as folder:  # The sandbox sees the checkout, and may not see $TMPDIR.
         os.chmod(folder, 0o755)  # The sandbox's root is not ours.
         try:
-            for name in ("runc", "nft", f"{CNI_PLUGINS}/bridge", "buildah"):
+            for name in ("nft", "/usr/lib/cni/bridge", "buildah"):
                 program(name)
-            archive = build_images(Path(folder))
+            print("Building the images ...", flush=True)
+            make_disk(disk := Path(folder, "disk"))
         except MissingProgramError as error:
             raise pytest.UsageError(error) from None
-        return sandbox.run(config.invocation_params.args, POD_IMAGES=str(archive))
+        return sandbox.run(config.invocation_params.args, MACHINE_DISK=str(disk))
 
 
-def build_images(folder):
-    """One archive with our image, and the image that holds a pod's namespaces open."""
-    print("Building the image ...", flush=True)
-    buildah = Buildah(folder)
-    buildah.build(buildah.base())
-    pause = buildah("from", IMAGE)
-    buildah("config", '--entrypoint=["sleep", "infinity"]', pause)
-    buildah("commit", "--rm", pause, PAUSE_IMAGE)
-    for name in (IMAGE, PAUSE_IMAGE):
-        buildah("push", "--disable-compression", name, f"oci:{folder}/layout:{name}")
-    output_of("tar", "-cf", folder / "images.tar", "-C", folder / "layout", ".")
-    return folder / "images.tar"
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with sandbox.folder_with_logs(tmp_path_factory) as folder, Cluster(folder, os.environ["POD_IMAGES"]) as cluster:
-        yield cluster
-        print(cluster.kubectl("get", "pods,csr"), cluster.kubectl("get", "events", "--field-selector=type=Warning"))
+    with (
+        sandbox.folder_with_logs(tmp_path_factory) as folder,
+        Cluster(folder, Path(os.environ["MACHINE_DISK"])) as made,
+    ):
+        yield made
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and "cluster" in item.funcargs:
+        report.sections.append(("The cluster", item.funcargs["cluster"].describe()))
+    return report

@@ -1,0 +1,86 @@
+"""A machine that kubeadm can make a node of. It has namespaces of its own inside the sandbox's, and a containerd."""
+
+import json
+import shutil
+from pathlib import Path
+from uuid import uuid4
+
+from dev.processes import Process, output_of, wait_for
+from tests.kubelet.sandbox import ip
+
+BRIDGE, GATEWAY = "lan", "192.0.2.1"
+
+_NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
+_PATH = "/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def address(number):
+    return f"192.0.2.{number}"
+
+
+class Machine:
+    """It runs until `power_off`, which leaves nothing of it but its logs."""
+
+    def __init__(self, name, number, folder, disk):
+        """`number` gives it its address, and its pods their subnet."""
+        self.name, self.user, self._number = name, f"system:node:{name}", number
+        self.etc, self.logs = folder / "etc", folder / "log"
+        self.logs.mkdir(parents=True)
+        self._write_etc()
+
+        command = ["unshare", *_NAMESPACES, "--mount-proc", "--fork", "--kill-child", disk / "init", folder, disk]
+        self._process = Process(command, self.logs / "containerd.log", {"PATH": _PATH})
+        self._process.wait_for(lambda: "containerd successfully booted" in self._process.output, name, timeout=120)
+        pid = self._process.popen.pid
+        self._init = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+        self._cable = f"veth{self._init}"
+        ip(f"link add {self._cable} master {BRIDGE} up type veth peer name eth0 netns {self._init}")
+        self.shell("ip link set lo up; ip link set eth0 up; echo 1 > /proc/sys/net/ipv4/ip_forward")
+        self.set_address(address(number))
+
+    def power_off(self):
+        if self._process.popen.poll() is None:
+            ip(f"link delete {self._cable}")
+            self._process.kill()
+            wait_for(lambda: not Path(f"/proc/{self._init}").exists(), f"the end of {self.name}", timeout=120)
+
+    def shell(self, script):
+        """As root would type it there. It must succeed."""
+        enter = ["nsenter", f"--target={self._init}", *_NAMESPACES]
+        return output_of(*enter, "env", "-i", f"PATH={_PATH}", "HOME=/run", "sh", "-ec", script, timeout=600)
+
+    def path(self, path):
+        return Path(f"/proc/{self._init}/root{path}")
+
+    def set_address(self, new):
+        """The kubelet is not told: it goes by the default route."""
+        self.address = new
+        self.shell(f"ip -4 address flush eth0; ip address add {new}/24 dev eth0; ip route add default via {GATEWAY}")
+
+    def load_images(self, archive):
+        self.shell(f"ctr --namespace=k8s.io images import /opt/{archive}-images.tar")
+
+    def add_pod_network(self, kubeconfig):
+        """CNI and kube-proxy."""
+        addresses = {"type": "host-local", "subnet": f"10.244.{self._number}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
+        bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}
+        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
+        (self.etc / "cni/net.d/pods.conflist").write_text(json.dumps(network))
+        shutil.copy(kubeconfig, self.etc / "kube-proxy.conf")
+        self.shell("systemctl start kube-proxy")
+
+    def _write_etc(self):
+        self.etc.mkdir()
+        for name, text in {
+            "hostname": self.name,
+            "machine-id": uuid4().hex,
+            "hosts": "127.0.0.1 localhost",
+            "resolv.conf": "nameserver 127.0.0.1",
+            "passwd": "root:x:0:0::/run:/bin/sh",
+            "group": "root:x:0:",
+        }.items():
+            (self.etc / name).write_text(f"{text}\n")
+        for name in ("os-release", "protocols"):
+            shutil.copy(f"/etc/{name}", self.etc)
+        shutil.copytree("/etc/alternatives", self.etc / "alternatives", symlinks=True)
