@@ -159,8 +159,8 @@ def test_a_controller_that_cannot_tell_whether_there_is_a_release_approves_nothi
     controller.await_decision("join", "approve")
 
 
-def test_a_refusal_does_not_say_that_the_chart_grants_the_right(kubeconfig):
-    refused = approver.run("explain", "any", "--kubeconfig", kubeconfig).stderr
+def test_a_refusal_does_not_say_that_the_chart_grants_the_right(kubeconfig, admin):
+    refused = approver.run("explain", "any", *admin, "--as=nobody").stderr
     assert ("missing permission: get" in refused, "chart grants" in refused) == (True, False)
     result = approver.run("status", "--deployed", "--kubeconfig", kubeconfig)
     assert (result.returncode, "chart grants" in result.stderr) == (2, False)
@@ -191,7 +191,8 @@ def test_a_fleets_releases_bring_their_clusters_and_policies(plane, api, install
         report = Report("--deployed", *admin)
         verdicts = {name: [csr["verdict"] for csr in found["pending"]] for name, found in report.clusters.items()}
         assert verdicts == {"blue": ["hold"], "green": ["approve"], "red": []}
-        assert report.kinds == ["NoPodReady", "ClusterUnavailable"]
+        assert report.kinds == ["NoPodReady", "NotChecked", "NotChecked", "ClusterUnavailable"]
+        assert "validatingadmissionpolicybindings" in report.said("NotChecked"), "to tell whether joins wait"
         assert "--trust-kubeconfigs" in report.said("ClusterUnavailable")
         assert not (tmp_path / "ran").exists()
         assert list(Report("--deployed", *admin, "--cluster", "blue").clusters) == ["blue"]

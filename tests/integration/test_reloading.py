@@ -2,10 +2,12 @@
 
 import os
 import threading
+from itertools import pairwise
 
 import pytest
 
 from csr_approver.fleet.files import READ_EVERY_SECONDS
+from csr_approver.kube.informer import RELIST_SECONDS
 from dev import approver as program
 from dev.objects import node, renewal, serving
 from dev.processes import wait_for
@@ -51,7 +53,9 @@ def test_what_is_pending_is_judged_again_with_no_new_connection_and_a_bad_file_c
     policy.write("maxExpirationSeconds: 7200")
     approver.await_decision(name, "approve")
     assert (approver.metric("config_invalid"), len(policy_lines(approver))) == (0, 2)
-    assert len([seen for seen in proxy.requests("list") if "limit" in seen.query]) == 3
+    lists = [seen.time for seen in proxy.requests("list", "certificatesigningrequests")]
+    assert lists
+    assert all(later - earlier >= RELIST_SECONDS for earlier, later in pairwise(lists))
     assert program.run("explain", "--replay", approver.log).returncode == 0
 
 
