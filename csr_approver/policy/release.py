@@ -18,8 +18,8 @@ from csr_approver.policy.store import PolicySet, parse, problems_in
 SYSTEM_NAMESPACE = "kube-system"
 _OURS = "app.kubernetes.io/name=csr-approver"
 _BINDINGS = Resource("rbac.authorization.k8s.io", "clusterrolebindings")
-_DEPLOYMENTS = Resource("apps", "deployments", is_namespaced=True)
-_REPLICA_SETS = Resource("apps", "replicasets", is_namespaced=True)
+_DEPLOYMENTS = Resource("apps", "deployments")
+_REPLICA_SETS = Resource("apps", "replicasets")
 
 
 class Deployment(NamedTuple):

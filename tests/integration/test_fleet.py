@@ -136,7 +136,7 @@ def test_a_cluster_whose_policy_was_never_valid_approves_nothing(api, proxy, lau
     controller = launch("--kubeconfig-dir", tmp_path / "plain").ready()
     assert "a.policy.yaml" in controller.await_message("nothing is approved for it")
     assert (proxy.seen, controller.metric("config_invalid"), controller.metric("synced")) == ([], 1, 0)
-    (tmp_path / "plain/a.policy.yaml").write_text("")
+    (tmp_path / "plain/a.policy.yaml").write_text("{}")
     controller.await_decision(name, "approve")
 
 
