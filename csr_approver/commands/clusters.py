@@ -2,11 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from csr_approver.cli.progress import ShowProgress
+from csr_approver.cli.selection import Selection
 from csr_approver.commands.problem import Problem
+from csr_approver.commands.snapshot import Snapshot
 from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.facts.target import Target
 from csr_approver.kube.auth.credentials import Credentials
@@ -14,6 +17,7 @@ from csr_approver.kube.client import TIMEOUT, ApiError, Client
 from csr_approver.tasks import cancel
 
 T = TypeVar("T")
+Work = Callable[[Snapshot], Coroutine[Any, Any, T]]
 
 _OWN_RIGHTS = "This command uses your own credentials; docs/command-line.md lists the rights that they need"
 
@@ -31,24 +35,25 @@ async def connect(credentials: Credentials) -> AsyncIterator[Client]:
             raise ConfigError(error.describe(client.server, failed.verb, failed.resource, _OWN_RIGHTS)) from None
 
 
-async def on_cluster(target: Target | ConfigError, work: Callable[[Client, Target], Awaitable[T]]) -> T:
-    if isinstance(target, ConfigError):
-        raise target
+async def on_cluster(selection: Selection, work: Work[T], show: ShowProgress) -> T:
+    target = await selection.only_target()
     async with connect(target.credentials) as client:
-        return await work(client, target)
+        return await work(Snapshot(client, target.policy, target.policy_source, show, target))
 
 
-async def on_fleet(
-    targets: dict[str, Target | ConfigError], work: Callable[[Client, Target], Awaitable[T]]
-) -> dict[str, T | Problem]:
+async def on_fleet(selection: Selection, work: Work[T], show: ShowProgress) -> dict[str, T | Problem]:
     async def one(name: str, target: Target | ConfigError) -> T | Problem:
         try:
-            if isinstance(target, Target):
-                await _load_in_time(target.credentials)
-            return await on_cluster(target, lambda client, target: _while_it_answers(client, work(client, target)))
+            if isinstance(target, ConfigError):
+                raise target
+            await _load_in_time(target.credentials)
+            async with connect(target.credentials) as client:
+                snapshot = Snapshot(client, target.policy, target.policy_source, show, target)
+                return await _while_it_answers(client, work(snapshot))
         except Exception as error:
             return Problem("ClusterUnavailable", str(as_config_error(error, name)))
 
+    targets = await selection.targets()
     return dict(zip(targets, await asyncio.gather(*map(one, targets, targets.values())), strict=True))
 
 

@@ -6,6 +6,3 @@ from typing import NamedTuple
 class Problem(NamedTuple):
     kind: str  # for scripts; docs/troubleshooting.md lists them
     message: str  # what is wrong, and what to do; it may have several lines
-
-    def to_json(self) -> dict[str, str]:
-        return self._asdict()

@@ -1,15 +1,15 @@
 """Runs a command's work on each selected cluster, or on files; prints the results, and gives the exit code."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from csr_approver.cli import loop, output
 from csr_approver.cli.output import Format
-from csr_approver.cli.progress import ShowProgress, progress_bar
+from csr_approver.cli.progress import progress_bar
 from csr_approver.cli.selection import Selection
-from csr_approver.commands.clusters import on_cluster, on_fleet
+from csr_approver.commands.clusters import Work, on_cluster, on_fleet
 from csr_approver.commands.files import read_files
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
@@ -21,7 +21,6 @@ from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import Json
 
 T = TypeVar("T")
-Work = Callable[[Snapshot], Awaitable[T]]
 
 
 @dataclass
@@ -35,6 +34,10 @@ class Results(Generic[T]):
         """The one cluster's result, unless this is a fleet."""
         result = None if self.is_fleet else self.clusters[ONLY_CLUSTER]
         return None if isinstance(result, Problem) else result
+
+    @property
+    def unwell(self) -> list[str]:
+        return [name for name, result in self.clusters.items() if not (isinstance(result, Result) and result.is_well)]
 
 
 class Result:
@@ -74,12 +77,8 @@ R = TypeVar("R", bound=Result)
 def inspect(selection: Selection, work: Work[T], files: Sequence[Path] = ()) -> Results[T]:
     if files or not selection.is_fleet:
         return Results({ONLY_CLUSTER: inspect_one(selection, work, files)})
-
-    async def run(show: ShowProgress) -> dict[str, T | Problem]:
-        return await on_fleet(await selection.targets(), lambda *cluster: work(Snapshot.of_cluster(*cluster, show)))
-
     with progress_bar() as show:
-        return Results(loop.run(run(show)), is_fleet=True)
+        return Results(loop.run(on_fleet(selection, work, show)), is_fleet=True)
 
 
 def inspect_one(selection: Selection, work: Work[T], files: Sequence[Path] = ()) -> T:
@@ -87,43 +86,29 @@ def inspect_one(selection: Selection, work: Work[T], files: Sequence[Path] = ())
     if files and selection.cluster:
         raise ConfigError("-f makes no connection, so leave out --cluster")
     contents = read_files(files) if files else None
-
-    async def run(show: ShowProgress) -> T:
-        if contents:
-            return await work(Snapshot(contents, *selection.load_policy(), show))
-        target = await selection.only_target()
-        return await on_cluster(target, lambda *cluster: work(Snapshot.of_cluster(*cluster, show)))
-
     with progress_bar() as show:
-        return loop.run(run(show))
+        if contents:
+            return loop.run(work(Snapshot(contents, *selection.load_policy(), show)))
+        return loop.run(on_cluster(selection, work, show))
 
 
 def print_results(results: Results[R], kind: type[R], output_format: Format) -> int:
     """The exit code: 0 if all is well, else 1."""
-    clusters, is_wide = results.clusters, output_format is Format.WIDE
     if output_format.is_data:
-        whole = {"problems": _as_json(results.problems)} if kind.HAS_FLEET_PROBLEMS else {}
-        each = [{"cluster": name} | _cluster_json(result, kind) for name, result in clusters.items()]
+        each = [{"cluster": name} | _cluster_json(result, kind) for name, result in results.clusters.items()]
+        whole = {"problems": [problem._asdict() for problem in results.problems]} if kind.HAS_FLEET_PROBLEMS else {}
         output.data({"clusters": each} | whole, output_format)
     elif results.only:
-        results.only.print(is_wide)
+        results.only.print(output_format is Format.WIDE)
     else:
-        kind.print_fleet(results, is_wide)
-    return int(bool(results.problems) or not all(map(is_well, clusters.values())))
-
-
-def is_well(result: Result | Problem) -> bool:
-    return isinstance(result, Result) and result.is_well
+        kind.print_fleet(results, output_format is Format.WIDE)
+    return int(bool(results.problems or results.unwell))
 
 
 def _cluster_json(result: Result | Problem, kind: type[Result]) -> Json:
     if isinstance(result, Problem):
-        return {"policy": None} | kind.UNAVAILABLE | {"problems": _as_json([result])}
-    return result.to_json() | {"problems": _as_json(result.problems)}
-
-
-def _as_json(problems: list[Problem]) -> list[dict[str, str]]:
-    return [problem.to_json() for problem in problems]
+        return {"policy": None} | kind.UNAVAILABLE | {"problems": [result._asdict()]}
+    return result.to_json() | {"problems": [problem._asdict() for problem in result.problems]}
 
 
 def verdict_json(decision: Decision) -> Json:

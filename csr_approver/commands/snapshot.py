@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from csr_approver.cli.progress import ShowProgress
 from csr_approver.commands.files import Files
@@ -38,6 +37,7 @@ T = TypeVar("T")
 
 OVERDUE_SECONDS = 30  # An approver or a signer that runs takes well under a second.
 REVIEWS_ALLOWED = Fixed(lambda _: Review(True), [ReviewOf])
+_NO_NODE = "the files hold no Node; add the output of `kubectl get nodes -o yaml`"
 _AT_ONCE = 32
 
 
@@ -49,13 +49,11 @@ def policy_text(policy: Policy, source: str) -> str:
     return f"{source} ({policy.digest})"
 
 
-def _once(read: Callable[["Snapshot"], Awaitable[T]]) -> Callable[["Snapshot"], Coroutine[Any, Any, T]]:
-    async def cached(self: "Snapshot") -> T:
-        async with self._locks[read]:
-            if read not in self._answers:
-                self._answers[read] = await read(self)
-        answer: T = self._answers[read]
-        return answer
+def _once(read: Callable[["Snapshot"], Coroutine[Any, Any, T]]) -> Callable[["Snapshot"], asyncio.Future[T]]:
+    def cached(self: "Snapshot") -> asyncio.Future[T]:
+        if read not in self._reads:
+            self._reads[read] = asyncio.create_task(read(self))
+        return self._reads[read]
 
     return cached
 
@@ -63,28 +61,19 @@ def _once(read: Callable[["Snapshot"], Awaitable[T]]) -> Callable[["Snapshot"], 
 class Snapshot:
     """Its methods raise ApiError and ConfigError."""
 
-    def __init__(self, origin: Client | Files, policy: Policy, policy_source: str, show: ShowProgress) -> None:
+    def __init__(
+        self, origin: Client | Files, policy: Policy, source: str, show: ShowProgress, target: Target | None = None
+    ) -> None:
         self.client = origin if isinstance(origin, Client) else None
         self.files = origin if isinstance(origin, Files) else None
-        self.target: Target | None = None
-        self.policy, self._show = policy, show
-        self.policy_json = policy_json(policy, policy_source)
-        self.policy_text = policy_text(policy, policy_source)
+        self.target, self.name = target, target.name if target else ONLY_CLUSTER
+        self.policy = policy
+        self.policy_json, self.policy_text = policy_json(policy, source), policy_text(policy, source)
+        self._show = show
         self._unreadable: list[Unreadable] = []
         self._warnings: list[str] = []  # of the objects that a source could not read
-        self.listed_at = 0.0  # when the list of CSRs began, by the API server's clock
-        self._locks: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._answers: dict[object, Any] = {}
-
-    @classmethod
-    def of_cluster(cls, client: Client, target: Target, show: ShowProgress) -> Self:
-        snapshot = cls(client, target.policy, target.policy_source, show)
-        snapshot.target = target
-        return snapshot
-
-    @property
-    def name(self) -> str:
-        return self.target.name if self.target else ONLY_CLUSTER
+        self._listed_at = 0.0  # when the list of CSRs began, by the API server's clock
+        self._reads: dict[object, asyncio.Future[Any]] = {}
 
     @property
     def live(self) -> Client:
@@ -111,6 +100,10 @@ class Snapshot:
     def now(self) -> float:
         return self.client.clock.now() if self.client else time.time()
 
+    def is_overdue(self, since: float) -> bool:
+        """Whether a CSR had waited too long already when the list began, however long that took."""
+        return self._listed_at - since > OVERDUE_SECONDS
+
     def progress(self, activity: str, done: int, total: int | None) -> None:
         self._show(activity, self.name, done, total)
 
@@ -134,7 +127,7 @@ class Snapshot:
 
         started = time.monotonic()
         found = await self.list(CSRS, read)
-        self.listed_at = self.now() - (time.monotonic() - started)
+        self._listed_at = self.now() - (time.monotonic() - started)
         return sorted(found, key=lambda request: request.created)
 
     @_once
@@ -168,7 +161,7 @@ class Snapshot:
         if kubelets := await self._kubelets():
             return kubelets
         if self.files:
-            raise ConfigError("the files hold no Node; pass what `kubectl get nodes -o yaml` prints")
+            raise ConfigError(_NO_NODE)
         raise ConfigError(f"the cluster at {self.live.server} has no Node; run this once one has joined")
 
     @_once
@@ -200,9 +193,7 @@ class Snapshot:
 
     async def _nodes_to_judge_by(self) -> NodeIndex | Unknown:
         if self.files:
-            return await self.nodes() or Unknown(
-                "the files hold no Node; add the output of `kubectl get nodes -o yaml`"
-            )
+            return await self.nodes() or Unknown(_NO_NODE)
         try:
             return await self.nodes() if self.policy.watches_nodes else Unknown("this policy does not read Nodes")
         except ApiError as error:

@@ -11,7 +11,7 @@ from aiohttp import web
 from csr_approver.text import timestamp
 from dev import approver
 from dev.api import CSRS, NODES
-from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
+from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.proxy import Proxy
@@ -23,8 +23,10 @@ IPV4_ONLY = {"deny": "rejected", "serving": {"ipRanges": ["192.0.2.0/24"]}}
 
 
 @pytest.fixture
-def status(kubeconfig, policy_file):
-    return lambda policy=None: Report("--kubeconfig", kubeconfig, "--policy", policy_file(policy or {}))
+def status(kubeconfig, policy_file, tmp_path):
+    """No approver or signer runs, so on a slow machine every CSR would become overdue."""
+    env = with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": 3600}})
+    return lambda policy=None: Report("--kubeconfig", kubeconfig, "--policy", policy_file(policy or {}), env=env)
 
 
 def ready_since(seconds, *arguments, **options):
@@ -100,7 +102,8 @@ def test_honest_approvals_and_later_changes_raise_no_alarm(api, status):
     api.put_node(node("live", "192.0.2.21", labels={"pool": "a"}))
     for reason in ("ApprovedByHand", "KubectlApprove"):
         approve(api, bootstrap("live"), reason)
-    api.add_condition(api.file(serving("live", "127.0.0.1")), "Approved", message="csr-approver recognized it then")
+    ours = {"reason": "AutoApproved", "message": "csr-approver recognized it then"}
+    api.add_condition(api.file(serving("live", "127.0.0.1")), "Approved", **ours)
     api.put_node(ready_since(later, "rejoined", "192.0.2.2"))
     approve(api, bootstrap("rejoined"))
     api.put_node(node("moved", "192.0.2.4", labels={"pool": "a"}))
@@ -114,7 +117,7 @@ def test_honest_approvals_and_later_changes_raise_no_alarm(api, status):
 
     rule = {"name": "pool", "recognizers": ["node-serving"], "expression": "node.labels['pool'] == 'a'"}
     report = status({"rules": [rule], "serving": {"apiServerAddresses": ["192.0.2.10"]}})
-    assert (report.code, report.problems) == (0, [])
+    assert (report.said("Overridden"), report.code, report.problems) == ("", 0, [])
 
 
 def test_approvals_that_cannot_be_checked_are_not_called_well(api, proxy):
@@ -173,10 +176,11 @@ def test_conditions_dated_in_the_year_0_crash_nothing(plane, api, status):
     assert (explained.returncode, explained.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("user", ["system:node:", "system:node:i-0abc", "arn:aws:iam::111122223333:role/nodes"])
-def test_a_kubelet_with_the_wrong_user_name_is_reported_with_the_cause(api, status, user):
+def test_a_kubelet_with_the_wrong_user_name_is_reported_with_the_cause(api, status):
+    """As an IAM role's mapping without `username` gives. NodeRestriction refuses another node's user name."""
+    user, groups = "arn:aws:iam::111122223333:role/nodes", ["system:nodes", BOOTSTRAP_GROUP]
     api.put_node(node("n1", "192.0.2.21"))
-    api.file(serving("n1", "192.0.2.21", username=user))
+    api.file(serving("n1", "192.0.2.21", username=user, groups=groups))
     report = status()
     assert (report.code, report.kinds) == (1, ["WrongUserName"])
     for part in ("1 node (n1)", user, "must authenticate as system:node:n1", "aws-auth"):
@@ -269,7 +273,7 @@ def test_a_request_left_to_another_approver_is_a_problem_once_overdue(api, kubec
     api.file(renewal("n1", name="renewal"))
     flags = "--kubeconfig", kubeconfig, "--policy", policy_file({"recognizers": ["node-serving"]})
     assert Report(*flags).code == 0
-    report = Report(*flags, env=with_constants(tmp_path, {"commands.status.checks": {"OVERDUE_SECONDS": -5}}))
+    report = Report(*flags, env=with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": -5}}))
     assert (report.code, report.kinds) == (1, ["NotApproved"])
     assert "leaves to another approver still pending (renewal)" in report.said("NotApproved")
 

@@ -106,7 +106,7 @@ def test_with_no_control_plane_node_it_names_the_value_and_how_to_let_joins_in(p
 def test_what_is_left_to_us_waits_also_where_no_release_is_found(api, create, admin, tmp_path):
     create(*render({"builtInApprover": "none"}).all(BINDING))
     api.file(bootstrap("n1"))
-    report = Report(*admin, env=with_constants(tmp_path, {"commands.status.checks": {"OVERDUE_SECONDS": -5}}))
+    report = Report(*admin, env=with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": -5}}))
     assert report.kinds == ["NotApproved", "JoinsWait"]
     assert report.said("JoinsWait").startswith("joins and renewals wait until")
 

@@ -18,7 +18,6 @@ from csr_approver.commands.results import (
     Results,
     addresses_of,
     inspect,
-    is_well,
     node_of,
     print_results,
     verdict_json,
@@ -100,7 +99,7 @@ class Status(Result):
             output.line()
         for problem in results.problems:
             output.problem(problem.message)
-        unwell = [name for name, found in results.clusters.items() if not is_well(found)]
+        unwell = results.unwell
         which = f"{len(unwell)} with a problem or a held CSR ({listed(unwell)})" if unwell else "none with a problem"
         pending = [evaluation for found in read.values() for evaluation in found.pending]
         output.line(f"Total: {counted(len(results.clusters), 'cluster')}, {which}; {_count(pending)}")

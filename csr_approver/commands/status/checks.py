@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from csr_approver.commands.advice import advise
 from csr_approver.commands.placement import left_to_us
 from csr_approver.commands.problem import Problem
-from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
+from csr_approver.commands.snapshot import Snapshot
 from csr_approver.commands.status.health import is_down, lease_problem
 from csr_approver.commands.status.overridden import overrides
 from csr_approver.commands.status.refused import denials, signer_problems
@@ -44,10 +44,10 @@ async def _run(check: Check, snapshot: Snapshot) -> list[Problem]:
 
 
 async def _permissions(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    deployment, policy = snapshot.live_target, snapshot.policy
-    needs = permissions.required(policy, deployment.dry_run, deployment.lease_namespace)
-    if lacking := await permissions.missing(snapshot.live, needs, deployment.account):
-        who = shown(deployment.account.username) if deployment.account else "this kubeconfig's user"
+    target, policy = snapshot.live_target, snapshot.policy
+    needs = permissions.required(policy, target.dry_run, target.lease_namespace)
+    if lacking := await permissions.missing(snapshot.live, needs, target.account):
+        who = shown(target.account.username) if target.account else "this kubeconfig's user"
         yield Problem("MissingPermission", f"{who}: {permissions.describe_missing(lacking)}")
     if not await permissions.nodes_may_serve(snapshot.live, policy):
         yield Problem("NodesLackServingRole", permissions.describe_serving_role(policy))
@@ -116,7 +116,7 @@ async def _left_to_others(snapshot: Snapshot) -> AsyncIterator[Problem]:
 
 async def _overdue(snapshot: Snapshot, reason: Reason) -> list[str]:
     requests = [evaluation.request for evaluation in await snapshot.pending() if evaluation.decision.reason is reason]
-    return [request.name for request in requests if snapshot.listed_at - request.created > OVERDUE_SECONDS]
+    return [request.name for request in requests if snapshot.is_overdue(request.created)]
 
 
 async def _user_names(snapshot: Snapshot) -> AsyncIterator[Problem]:
@@ -137,8 +137,7 @@ async def _clock(snapshot: Snapshot) -> AsyncIterator[Problem]:
 
 
 async def _policy(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    policy = snapshot.policy
-    for warning in warnings_about(policy):
+    for warning in warnings_about(snapshot.policy):
         yield Problem("PolicyWarning", warning)
 
 

@@ -17,7 +17,7 @@ from csr_approver.kube.resources import LEASES, NODES, Resource
 from csr_approver.policy.release import Deployment, Release
 from csr_approver.text import listed, shown
 
-_PODS = Resource("", "pods", is_namespaced=True)
+_PODS = Resource("", "pods")
 _LOOK_EVERY_SECONDS = 0.5
 _FREE_LEASE_SECONDS = 2 * lease.RENEW_EVERY_IN_DISCOVERY + 1  # A standby has tried twice to take it by then.
 

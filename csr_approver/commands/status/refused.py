@@ -10,7 +10,7 @@ from typing import Any
 from csr_approver.commands.advice import Advice, advise, combine
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.results import node_of
-from csr_approver.commands.snapshot import OVERDUE_SECONDS, Snapshot
+from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.request import Request
 from csr_approver.facts.other_approvers import Decider, decider
@@ -20,7 +20,7 @@ from csr_approver.text import counted, listed, printable, shown
 async def signer_problems(snapshot: Snapshot) -> AsyncIterator[Problem]:
     requests = await snapshot.requests()
     waiting = (request for request in requests if request.awaits_signer)
-    if unissued := [request.name for request in waiting if snapshot.listed_at - request.decided_at > OVERDUE_SECONDS]:
+    if unissued := [request.name for request in waiting if snapshot.is_overdue(request.decided_at)]:
         yield Problem(
             "NotIssued",
             f"{counted(len(unissued), 'CSR')} approved but never issued ({listed(unissued, 3)}); check that "
