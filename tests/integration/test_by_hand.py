@@ -80,6 +80,19 @@ def test_if_one_cannot_be_approved_then_none_is_but_odd_requests_can_be_denied(a
     assert conditions(api, "unreadable") == [("Denied", "DeniedByHand", "alice denied it by hand: why")]
 
 
+def test_a_blocked_nodes_request_can_only_be_denied(api, command, policy_file):
+    flags = (
+        api.file(bootstrap("n1", "join")),
+        "--reason=why",
+        "--yes",
+        "--policy",
+        policy_file({"blockedNodes": ["n1"]}),
+    )
+    refused = command("approve", *flags)
+    assert (refused.returncode, "n1 is in blockedNodes" in refused.stderr, api.state("join")) == (2, True, "Pending")
+    assert (command("deny", *flags).returncode, api.state("join")) == (0, "Denied")
+
+
 def test_nothing_is_written_without_a_yes_and_a_reason(api, alice, command):
     api.file(renewal("n1", "one"))
     piped = command("approve", "one", "--reason=why", stdin="y\n", env={"CSR_APPROVER_YES": "true"})

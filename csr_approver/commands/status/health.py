@@ -83,12 +83,11 @@ async def _placement_problems(release: Release) -> AsyncIterator[Problem]:
     label = deployment.control_plane_label or Policy.model_validate({}).control_plane_label
     async with connect(release.credentials) as client:
         resource = _PODS._replace(namespace=release.namespace)
-        if not (
-            pods := (await list_all(client, resource, _placement, {"labelSelector": deployment.pod_selector})).items
-        ):
+        pods = (await list_all(client, resource, _placement, {"labelSelector": deployment.pod_selector})).items
+        if not pods:
             return
         labelled = await list_all(client, NODES, Node.from_json, {"labelSelector": label})
-    allowed = {node.name for node in (*labelled.items, *labelled.unreadable)}
+    allowed = {node.name for node in labelled.items} | {node.name for node in labelled.unreadable}
     if elsewhere := [f"{pod} on {node}" for pod, node in pods if node and node not in allowed]:
         if deployment.control_plane_label:
             way_out = "although controlPlaneOnly is on. Delete those pods, so that they are scheduled again"
