@@ -3,10 +3,10 @@
 import time
 from random import Random
 
-from dev.controlplane import ControlPlane
 from tests.soak.oracle import Oracle, stored_csrs
 from tests.soak.replica import Replica
 from tests.soak.traffic import Traffic
+from tests.support.etcd_relay import RelayedPlane
 
 RECOVERY = 120  # seconds: enough to take over a Lease, and for the longest backoff
 
@@ -19,7 +19,7 @@ class BrokenPromiseError(Exception):
 class Cluster:
     def __init__(self, folder, seed, cleanup):
         # As JSON, the oracle can read CSRs in etcd.
-        self.plane = cleanup.enter_context(ControlPlane(folder, "--storage-media-type=application/json"))
+        self.plane = cleanup.enter_context(RelayedPlane(folder, "--storage-media-type=application/json"))
         token = self.plane.approver_token()
         self.replicas = [Replica(name, self.plane, token, cleanup) for name in ("replica-a", "replica-b")]
         self.traffic, self.oracle = Traffic(self.plane.api, Random(f"traffic {seed}")), Oracle()
@@ -45,6 +45,14 @@ class Cluster:
         exits = [f"{replica.name} has exited" for replica in self.replicas if replica.process.popen.poll() is not None]
         if problems := self.oracle.broken() + exits:
             raise BrokenPromiseError(problems)
+
+    def await_approval(self, names):
+        """While a fault lasts that must not stop honest requests."""
+        deadline = time.monotonic() + RECOVERY
+        while pending := [name for name in names if self.plane.api.state(name) != "Approved"]:
+            if time.monotonic() > deadline:
+                raise BrokenPromiseError([f"{name} is pending after {RECOVERY} s" for name in pending])
+            self.traffic.run(1)
 
     def settle(self):
         """With no new traffic to wake them, the replicas must catch up, and say so."""

@@ -9,10 +9,13 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from dev.api import NODES
-from dev.objects import node
+from dev.api import CSRS, NODES
+from dev.objects import bootstrap, node
 from tests.soak.cluster import BrokenPromiseError
+from tests.soak.traffic import NOTICED
 from tests.support import proxy
+from tests.support.etcd_relay import NODES_PREFIX
+from tests.support.unreadable import stored_nested
 
 
 def cut(cluster, random):
@@ -48,6 +51,35 @@ def _lag(lags, applies, cluster, random):
 
 def _watches_of(resource):
     return lambda seen: (seen.verb, seen.resource) == ("watch", resource)
+
+
+def lagging_cache(cluster, random):
+    """The API server's own cache of Nodes falls behind etcd, and its watches stay quiet."""
+    cluster.plane.relay.lag(NODES_PREFIX)
+    cluster.traffic.run(random.uniform(20, 30))
+    cluster.await_approval(cluster.traffic.burst())
+    cluster.plane.relay.heal()
+
+
+def throttle(cluster, random):
+    mishaps = [None, None, None, None, proxy.status(429, retry_after=1)]
+    with ExitStack() as stack:
+        for replica in cluster.replicas:
+            stack.enter_context(replica.suffering(random.choices(mishaps, k=100_000)))
+        cluster.traffic.run(15)
+        cluster.await_approval(cluster.traffic.burst())
+
+
+def unreadable(cluster, _):
+    """A CSR and a Node that nobody can parse are in each list and each watch."""
+    plane, name = cluster.plane, cluster.traffic.new_name()
+    with stored_nested(plane, CSRS, bootstrap(name)), stored_nested(plane, NODES, node(name)):
+        cluster.traffic.run(NOTICED)
+        forged = plane.api.file(bootstrap(name))
+        cluster.await_approval(cluster.traffic.burst())
+        if plane.api.state(forged) != "Pending":
+            raise BrokenPromiseError([f"a token got the name of {name}, which cannot be read"])
+        plane.api.raw("DELETE", f"{CSRS}/{forged}")  # Once the Node is gone, its name is free.
 
 
 def restart(cluster, _):
@@ -118,6 +150,9 @@ FAULTS = {
     "stall-csr-watches": partial(_lag, [math.inf], _watches_of("certificatesigningrequests")),
     "slow": partial(_lag, [0.3, 1, 3], lambda _: True),
     "slow-nodes": partial(_lag, [4, 8, 15], lambda seen: seen.resource == "nodes"),
+    "lagging-cache": lagging_cache,
+    "throttle": throttle,
+    "unreadable": unreadable,
     "restart": restart,
     "restore": restore,
     "sigstop": sigstop,

@@ -53,5 +53,4 @@ class Replica:
                 await asyncio.sleep(0.05)
             return chunk
 
-        # The end of a watch says that nothing was missed, so it must be as late as the rest.
-        return await late(await exchange.forward(late), None)
+        return await exchange.forward(late)

@@ -19,6 +19,10 @@ from dev.objects import bootstrap, node, renewal, serving, x509_request
 
 NOTICED = 10.5  # No approval may rest on Nodes that are more than 10 s old.
 OUTSIDERS = "outsiders"  # They may file a CSR, and pass no review.
+_NOT_A_NODES = (
+    *(API_IP, API_NAME, "kubernetes.default.svc", "10.96.0.10"),
+    *("127.0.0.1", "*.example.test", "ldap.example.test"),
+)
 _FILING = {"verb": "create", "resource": "certificatesigningrequests"}
 
 
@@ -76,7 +80,7 @@ class Traffic:
     def plain_forgery(self):
         """Wrong whatever the Nodes say."""
         name, outsider = self.new_name(), {"groups": [OUTSIDERS, "system:authenticated"]}
-        reserved = self._random.choice([API_IP, API_NAME, "kubernetes.default.svc", "127.0.0.1", "*.example.test"])
+        reserved = self._random.choice(_NOT_A_NODES)
         as_admin = x509_request(f"system:node:{name}", org="system:masters")
         forgeries = {
             "join-as-admin": bootstrap(name, request=as_admin),
@@ -107,7 +111,7 @@ class Traffic:
     def taken_address(self):
         """A node asks for an address of its own Node that another Node, perhaps a large one, has just taken."""
         thief, owner = self.new_name(), self.new_name()
-        address = self._random.choice([self.new_ip(), f"{owner}.example.test"])
+        address = self._random.choice([self.new_ip(), f"{thief}.example.test"])
         others = [self.new_ip() for _ in range(self._random.choice([1, 80]))]
         self._api.put_node(node(thief, address))
         self._api.put_node(node(owner, *others))

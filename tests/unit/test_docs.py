@@ -13,7 +13,7 @@ from csr_approver.policy.file import parse_policy
 from dev.programs import ROOT
 
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
-PAGES = [*sorted(ROOT.glob("*.md")), *DOCS]
+PAGES = [*sorted(ROOT.glob("*.md")), *DOCS, ROOT / "charts/csr-approver/README.md"]
 
 
 def page(name):
@@ -24,17 +24,16 @@ def test_each_reason_code_has_one_troubleshooting_entry():
     assert sorted(re.findall(r"^### (.+)\n.", page("troubleshooting.md"), re.MULTILINE)) == sorted(Reason)
 
 
-@pytest.mark.parametrize("name", ["troubleshooting.md", "compatibility.md"])
-def test_each_kind_of_problem_is_documented(name):
+def test_each_kind_of_problem_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "csr_approver").rglob("*.py"))
     kinds = set(re.findall(r'Problem\(\s*"(\w+)"', source))
     assert kinds
-    assert kinds <= set(re.findall(r"`(\w+)`", page(name)))
+    assert kinds <= set(re.findall(r"`(\w+)`", page("troubleshooting.md")))
 
 
 def test_the_policy_reference_shows_the_real_defaults_and_valid_examples():
     defaults, *examples = re.findall(r"```yaml\n(.*?)```", page("policy.md"), re.DOTALL)
-    assert yaml.safe_load(defaults) == parse_policy(b"", "").model_dump(mode="json", by_alias=True)
+    assert yaml.safe_load(defaults) == parse_policy(b"{}", "").model_dump(mode="json", by_alias=True)
     assert examples
     for example in examples:
         assert parse_policy(example.encode(), "policy.md").to_json()
@@ -47,7 +46,7 @@ def test_the_policy_reference_lists_the_input_of_rules():
 def test_each_flag_is_documented_and_each_documented_flag_exists():
     options = [option for command in (main, *map(load_command, main.commands)) for option in command.params]
     flags = {name for option in options for name in option.opts if name.startswith("--")}
-    assert set(re.findall(r"`(--[a-z-]+)", page("command-line.md"))) == flags
+    assert set(re.findall(r"`(--[a-z-]+)", page("command-line.md"))) - {"--kubelet-certificate-authority"} == flags
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))

@@ -99,8 +99,8 @@ def a_new_cluster(policy):
     for name in ("cp-2", "worker-1"):
         assert outcome(bootstrap(name), policy=policy) == asks(policy, name, name, "10.2.0.5") == "approve"
     assert outcome(bootstrap("vault"), policy=policy) == "hold NodeNameNotAllowed"
-    assert asks(policy, "worker-1", "worker-2") == "hold DNSNameNotAllowed"
-    assert asks(policy, "worker-1", "10.96.0.10") == "hold IPNotAllowed"
+    assert asks(policy, "worker-1", "worker-2") == "hold ForeignName"
+    assert asks(policy, "worker-1", "10.3.0.10") == "hold IPNotAllowed"
 
 
 @trial("Bare metal, where you know every machine")
@@ -122,12 +122,13 @@ def edge_nodes(policy):
     assert asks(policy, "edge-1", "10.9.0.1", "10.2.0.1") == "hold RuleFailed"
 
 
-@trial("request.nodeName != 'worker-7'")
-def one_node_is_shut_out(policy):
-    assert outcome(renewal("worker-8"), policy=policy) == "approve"
-    for request in (renewal("worker-7"), bootstrap("worker-7")):
-        assert outcome(request, policy=policy) == "hold RuleFailed"
-    assert asks(policy, "worker-7", "10.0.0.7") == "hold RuleFailed"
+@trial("Add the node's exact name")
+def one_node_is_locked_out(policy):
+    liar = node("worker-2", "10.0.0.7")
+    assert outcome(renewal("worker-20"), policy=policy) == "approve"
+    assert asks(policy, "worker-1", "10.0.0.7", others=[liar]) == "approve"
+    for request in (renewal("worker-2"), bootstrap("worker-2"), serving("worker-2", "10.0.0.7")):
+        assert outcome(request, liar, policy=policy) == "hold NodeBlocked"
 
 
 @trial("'key' in node.labels")
