@@ -19,7 +19,7 @@ from csr_approver.fleet.config import ClusterConfig, Clusters
 from csr_approver.kube.answers import UnreadableError
 from csr_approver.kube.client import ApiError, Json, well_formed
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.informer import Informer, Observer, Unreadable
+from csr_approver.kube.informer import Informer, Listing, Observer
 from csr_approver.kube.resources import CLUSTERS, SECRETS, Resource
 from csr_approver.policy.store import ANNOTATION, Policies
 from csr_approver.tasks import Tasks, in_parallel
@@ -43,30 +43,12 @@ class Search(NamedTuple):
 class _Found:
     """One Secret or Cluster."""
 
+    name: str  # NAMESPACE/NAME
     version: str
     policy_name: str | None
     kubeconfig: Document | None = None  # None while there is no Secret
     read_at: float = -math.inf
     read_error: str = ""
-
-
-class _Namespace:
-    """The index of one namespace's informer, or of all. Every namespace writes to the same two dictionaries."""
-
-    def __init__(self, name: str, found: dict[str, _Found], unreadable: dict[str, Unreadable]) -> None:
-        self._prefix, self._found, self._unreadable = name and f"{name}/", found, unreadable
-
-    def begin_list(self) -> set[str]:
-        return {name for name in (*self._found, *self._unreadable) if name.startswith(self._prefix)}
-
-    def put(self, name: str, value: _Found | Unreadable | None) -> None:
-        """One that cannot be read is not served, since nothing says which policy it has chosen."""
-        self._found.pop(name, None)
-        self._unreadable.pop(name, None)
-        if isinstance(value, Unreadable):
-            self._unreadable[name] = value
-        elif value:
-            self._found[name] = value
 
 
 class _Discovery:
@@ -75,10 +57,10 @@ class _Discovery:
 
     def __init__(self, management: Management, search: Search, policies: Policies) -> None:
         self._management, self._search, self._policies = management, search, policies
-        self._resources = [self.resource._replace(namespace=name) for name in sorted({*search.namespaces}) or [""]]
+        resources = [self.resource._replace(namespace=name) for name in sorted({*search.namespaces}) or [""]]
+        self._listings = {resource: Listing[_Found]() for resource in resources}
         self._query = {"labelSelector": search.selector} if search.selector else {}
-        self._found: dict[str, _Found] = {}  # by NAMESPACE/NAME
-        self._unreadable: dict[str, Unreadable] = {}
+        self._found: dict[str, _Found] = {}  # by NAMESPACE/NAME, at the last look
 
     async def check(self) -> None:
         for name in self._search.namespaces:
@@ -91,8 +73,9 @@ class _Discovery:
             await informer.list()
             if informer.error:
                 return Clusters(None, self._management.describe("list", informer.resource, informer.error))
-        await self._read_kubeconfigs(lambda _: False)
-        found = self._found | {name: _Found("", None, read_error=str(one)) for name, one in self._unreadable.items()}
+        await self._look(lambda _: False)
+        unreadable = (one for listing in self._listings.values() for one in listing.unreadable)
+        found = self._found | {_name(one.outline): _Found("", "", None, read_error=str(one)) for one in unreadable}
         configs = {name: self._config(name, found[name]) for name in sorted(found)}
         problem = self._policies.problem
         return Clusters(configs, problem if configs else self._nothing_found(), is_healthy=not problem)
@@ -111,18 +94,22 @@ class _Discovery:
                         raise ConfigError(f"the API server refuses --discover-selector: {informer.error}")
                 # Asked first, because a list that ends during the reads brings Clusters that they do not cover.
                 is_synced = all(informer.synced for informer in informers)
-                await self._read_kubeconfigs(is_failing)
+                await self._look(is_failing)
                 await asyncio.to_thread(self._policies.read_again)
                 yield self._clusters(is_synced)
         finally:
             await tasks.stop_all()
 
     def _informers(self, observer: Observer) -> list[Informer[_Found]]:
-        def informer(resource: Resource) -> Informer[_Found]:
-            index = _Namespace(resource.namespace, self._found, self._unreadable)
-            return Informer(self._management.client, resource, self._read, index, self._query, observer)
+        return [
+            Informer(self._management.client, resource, self._read, listing, self._query, observer)
+            for resource, listing in self._listings.items()
+        ]
 
-        return [informer(resource) for resource in self._resources]
+    async def _look(self, is_failing: Callable[[str], bool]) -> None:
+        """An object that cannot be read is not served, since nothing says which policy it has chosen."""
+        self._found = {found.name: found for listing in self._listings.values() for found in listing.items}
+        await self._read_kubeconfigs(is_failing)
 
     def _clusters(self, is_synced: bool) -> Clusters:
         """A Cluster has no Secret at the start and at the end of its life, which is no reason for an alert."""
@@ -147,7 +134,7 @@ class _Discovery:
 
     def _nothing_found(self) -> str:
         labelled = f" with the labels {self._search.selector}" if self._search.selector else ""
-        return f"found no {listed([str(resource) for resource in self._resources])}{labelled}"
+        return f"found no {listed([str(resource) for resource in self._listings])}{labelled}"
 
     def _read(self, item: Json) -> _Found:
         raise NotImplementedError
@@ -169,7 +156,7 @@ class SecretDiscovery(_Discovery):
 
     def _read(self, item: Json) -> _Found:
         keys = (self._search.key,) if self._search.key else ("kubeconfig", "value")
-        return _Found(item["metadata"]["resourceVersion"], _policy_name(item), _kubeconfig(item, keys))
+        return _Found(_name(item), item["metadata"]["resourceVersion"], _policy_name(item), _kubeconfig(item, keys))
 
     def _machines_of(self, name: str) -> MachineScope:
         """Any Secret can choose any policy. So where namespaces may have different owners, each keeps to its own."""
@@ -184,7 +171,7 @@ class ClusterApiDiscovery(_Discovery):
 
     def _read(self, item: Json) -> _Found:
         version = item["metadata"]["resourceVersion"]
-        found = self._found.get(_name(item)) or _Found(version, _policy_name(item))
+        found = self._found.get(_name(item)) or _Found(_name(item), version, _policy_name(item))
         if found.version != version:
             found.version, found.policy_name, found.read_at = version, _policy_name(item), -math.inf
         return found
@@ -194,32 +181,30 @@ class ClusterApiDiscovery(_Discovery):
 
     async def _read_kubeconfigs(self, is_failing: Callable[[str], bool]) -> None:
         """Those of new and changed Clusters, and a few more. Clusters in trouble take turns apart from the rest."""
-        due: list[tuple[str, _Found]] = []
+        due: list[_Found] = []
         turns: Counter[bool] = Counter()
-        for name, found in sorted(self._found.items(), key=lambda item: item[1].read_at):
-            in_trouble = not found.kubeconfig or bool(found.read_error) or is_failing(name)
+        for found in sorted(self._found.values(), key=lambda found: found.read_at):
+            in_trouble = not found.kubeconfig or bool(found.read_error) or is_failing(found.name)
             if found.read_at == -math.inf:
-                due.append((name, found))
+                due.append(found)
             elif loop_time() - found.read_at >= _MIN_SECONDS_BETWEEN_READS and turns[in_trouble] < _READS_PER_LOOK:
                 turns[in_trouble] += 1
-                due.append((name, found))
-        await in_parallel(lambda item: self._read_kubeconfig(*item), due, _READS_AT_ONCE)
+                due.append(found)
+        await in_parallel(self._read_kubeconfig, due, _READS_AT_ONCE)
 
-    async def _read_kubeconfig(self, name: str, found: _Found) -> None:
-        namespace, cluster = name.split("/")
+    async def _read_kubeconfig(self, found: _Found) -> None:
+        namespace, cluster = found.name.split("/")
         secrets = SECRETS._replace(namespace=namespace)
         found.read_at = loop_time()
         try:
-            secret = await self._management.client.request("get", secrets, f"{cluster}-kubeconfig")
+            secret = await self._management.client.get(secrets, f"{cluster}-kubeconfig")
             with well_formed(secrets):
-                found.kubeconfig, found.read_error = _kubeconfig(secret, (self._search.key or "value",)), ""
-        except UnreadableError as error:
-            found.kubeconfig, found.read_error = Document(name, str(error)), ""
+                found.kubeconfig = _kubeconfig(secret, (self._search.key or "value",)) if secret else None
+            found.read_error = ""
+        except UnreadableError as error:  # This cluster's own problem, and no fault of the management cluster.
+            found.kubeconfig, found.read_error = Document(found.name, str(error)), ""
         except ApiError as error:
-            if error.status == 404:
-                found.kubeconfig, found.read_error = None, ""
-            else:
-                found.read_error = self._management.describe("get", secrets, error)
+            found.read_error = self._management.describe("get", secrets, error)
 
 
 MODES = {"cluster-api": ClusterApiDiscovery, "secrets": SecretDiscovery}

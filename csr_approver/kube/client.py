@@ -36,6 +36,7 @@ from csr_approver.text import shown
 __all__ = ["TIMEOUT", "ApiError", "Call", "Client", "Json", "NoAnswerError", "well_formed"]
 
 TIMEOUT = 10.0
+_CONNECT_SECONDS = 30  # also for a watch, whose own timeout is minutes
 _MAX_THROTTLED = 10  # times in a row, as in client-go
 _RECOVERY_SECONDS = 60  # after a lost connection or a timeout
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
@@ -183,7 +184,11 @@ class Client:
                     data=None if body is None else json.dumps(body).encode(),
                     headers=[*headers, *access.headers],
                     ssl=access.tls,
-                    timeout=_timeouts(send_within - waited, max_silence),
+                    timeout=aiohttp.ClientTimeout(
+                        connect=min(send_within - waited, _CONNECT_SECONDS),
+                        sock_read=max_silence,
+                        ceil_threshold=math.inf,
+                    ),
                     allow_redirects=False,
                 ) as response,
             ):
@@ -200,7 +205,7 @@ class Client:
                 self._observe(Call(verb, resource, response.status, time.monotonic() - started, None))
         except FAILURES as cause:
             was_silent = isinstance(cause, aiohttp.ServerTimeoutError)
-            error = as_api_error(cause, max_silence if was_silent and max_silence else timeout)
+            error = as_api_error(cause, min(timeout, max_silence or _CONNECT_SECONDS) if was_silent else timeout)
             error.request = Permission(verb, resource)
             if not isinstance(error, NoAnswerError):
                 self.unanswered_since = math.inf
@@ -210,8 +215,3 @@ class Client:
                 self._not_before = max(self._not_before, time.monotonic() + error.retry_after)
             self._observe(Call(verb, resource, error.status, time.monotonic() - started, error))
             raise error from None
-
-
-def _timeouts(connect_within: float, max_silence: float | None) -> aiohttp.ClientTimeout:
-    connect = connect_within if connect_within < math.inf else max_silence
-    return aiohttp.ClientTimeout(connect=connect, sock_read=max_silence, ceil_threshold=math.inf)
