@@ -12,6 +12,8 @@ from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.startup import outlast_the_last_read, with_clock_ahead, with_constants
 
+OWN_NAME = "kubernetes.default.svc"  # A certificate without it is taken for a proxy's.
+
 
 async def headers_only(exchange):
     return await exchange.forward(lambda *_: asyncio.Event().wait())
@@ -95,13 +97,13 @@ def test_a_replaced_certificate_is_forgotten_but_not_one_that_a_load_balancer_st
         api.put_node(node(name, ip))
     constants = {"facts.api_server": {"LOOK_EVERY_SECONDS": 0.5, "FORGET_AFTER_SECONDS": 2}}
     with faults.Proxy(plane) as balancer:
-        balancer.present(["192.0.2.71"], ["192.0.2.72"])
+        balancer.present([OWN_NAME, "192.0.2.71"], [OWN_NAME, "192.0.2.72"])
         kubeconfig = plane.kubeconfig(tmp_path / "k", {"token": token}, server=balancer.url)
         approver = launch("--kubeconfig", kubeconfig, env=with_constants(tmp_path, constants)).ready()
         replaced, kept = api.file(serving("n1", "192.0.2.71")), api.file(serving("n2", "192.0.2.72"))
         for name in (replaced, kept):
             approver.await_decision(name, "hold", "APIServerAddress")
-        balancer.present(["192.0.2.73"], ["192.0.2.72"])
+        balancer.present([OWN_NAME, "192.0.2.73"], [OWN_NAME, "192.0.2.72"])
         approver.await_decision(replaced, "approve")
         approver.await_decision(api.file(serving("n3", "192.0.2.73")), "hold", "APIServerAddress")
     assert api.state(kept) == "Pending"
