@@ -28,7 +28,7 @@ FILES_CANNOT_TELL = Unknown("files cannot tell")
 _MAX_WAITING = 20_000
 
 # Calls back with each object of that resource in the files of -f.
-ListFiles = Callable[[Resource, Callable[[Json], None]], None]
+ListFiles = Callable[[Resource, Callable[[Json], None]], object]
 
 
 class Connection(NamedTuple):

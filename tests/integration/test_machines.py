@@ -22,7 +22,7 @@ IP, OTHER_IP = "192.0.2.21", "192.0.2.22"
 
 
 def let_read_machines(plane, allowed=True):
-    """With the two commands of docs/guides/cluster-api.md."""
+    """With the two commands of docs/cluster-api.md."""
     if allowed:
         plane.kubectl("-nfleet", "create", "role", READER, "--verb=list,watch", f"--resource=machines.{GROUP}")
         plane.kubectl("-nfleet", "create", "rolebinding", READER, f"--role={READER}", f"--user={READER}")

@@ -77,7 +77,11 @@ class EtcdRelay(Balancer):
         self._connected.set()
 
     def _join(self, client, server):
-        watches = {}  # the prefix, by HTTP/2 stream
+        watches, sending = {}, threading.Lock()  # the prefix, by HTTP/2 stream
+
+        def to_server(frame):
+            with sending:
+                server.sendall(frame)
 
         def requests():
             with client.makefile("rb") as reader:
@@ -86,7 +90,7 @@ class EtcdRelay(Balancer):
                     if data_of and (watch := _WATCH_OF.match(frame, _HEADER_BYTES)):
                         watches[data_of] = watch[1]
                     self._connected.wait()
-                    server.sendall(frame)
+                    to_server(frame)
 
         def answers():
             with server.makefile("rb") as reader:
@@ -95,6 +99,7 @@ class EtcdRelay(Balancer):
                     with self._lock:
                         if watches.get(data_of) in self._lagging:
                             self._held.append((client, frame))
+                            to_server(_window_update(len(frame)))  # Or what is held would stall every other stream.
                         else:
                             client.sendall(frame)
 
@@ -125,6 +130,11 @@ class RelayedPlane(ControlPlane):
         twin.api = Api(twin.url, self.ca, (self.folder / "tokens.csv").read_text().partition(",")[0])
         ControlPlane.start_api_server(twin)
         return twin
+
+
+def _window_update(size):
+    """The frame that lets the peer send so many more bytes on the connection."""
+    return (4).to_bytes(3) + bytes([8, 0]) + (0).to_bytes(4) + size.to_bytes(4)
 
 
 def _frames(reader):
