@@ -9,11 +9,10 @@ RBAC_FIX = "Add it to our role; docs/installation.md lists the rules, and the ch
 class Resource(NamedTuple):
     group: str
     plural: str
-    namespace: str = ""
+    namespace: str = ""  # If it is empty, a list covers all of them.
     subresource: str = ""
     version: str = "v1"
     older_version: str = ""  # to ask for when `version` is not found; the fields that we read are the same
-    is_namespaced: bool = False  # If so, an empty `namespace` means all of them.
 
     def __str__(self) -> str:
         """As an RBAC rule names it."""
