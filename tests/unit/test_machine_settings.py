@@ -84,9 +84,12 @@ LEFT_OUT = {
     "another Machine's IP": ([machine("new", "10.0.0.9"), *pair("w4", ["10.0.0.4"], ["10.0.0.9"])], "10.0.0.9 on w4"),
     "a Machine under another name": (
         [machine(f"md-{n}", f"10.0.0.{n}") for n in (4, 5)] + [node(f"host-{n}", f"10.0.0.{n}") for n in (4, 5)],
-        "under another name, so are held: host-4, host-5",
+        "host-4, host-5. Each has a Machine, but under another name",
     ),
-    "a Machine with no IP yet": (pair("w4", [], ["10.0.0.4"]), "one with no IP: w4"),
+    "a Machine with no IP yet": (
+        pair("w4", [], ["10.0.0.4"]),
+        "w4. Each has several Machines, another Node's, or one with no IP",
+    ),
     "another Node's Machine": ([machine("w4", "10.0.0.4", node_ref="w4"), node("w4.evil.test", "10.0.0.5")], "w4.evil"),
 }
 

@@ -37,7 +37,8 @@ def test_a_machines_fqdn_names_the_node_that_has_its_short_name(run):
 def test_nodes_that_have_machines_under_other_names_are_not_exempted(run):
     found = only_cluster(run(f"suggest-policy -f talos-names.yaml {MACHINES} -ojson"))
     assert "exempt" not in found["policy"]["machines"]
-    assert "talos-4kd-9xe, talos-q2m-7ab, talos-z0c-h5n. Name each host after its Machine" in " ".join(found["review"])
+    assert "talos-4kd-9xe, talos-q2m-7ab, talos-z0c-h5n. Each has a Machine" in found["review"][0]
+    assert "Name each host after its Machine" in found["review"][0]
     offered = fixes(run(f"preflight -f talos-names.yaml {MACHINES} -ojson"))
     assert offered
     assert not [fix for fix in offered if "exempt" in json.dumps(fix["policy"]) or "wait" in fix["text"]]

@@ -19,7 +19,7 @@ from csr_approver.commands.results import inspect, print_results
 from csr_approver.commands.selector import Selector, selector_option
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.certificate import Certificate, parse_certificate
-from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, SERVING_SIGNER, Request
+from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
 from csr_approver.errors import ConfigError
 from csr_approver.kube.client import Json
 from csr_approver.kube.resources import CSRS
@@ -99,7 +99,7 @@ async def _csrs_by_node(snapshot: Snapshot, nodes: Collection[str]) -> dict[str,
         if item["spec"]["signerName"] not in (CLIENT_SIGNER, SERVING_SIGNER):
             return
         request = Request.from_json(item)
-        kind = _node_of(request), request.signer, request.requester.is_node, request.issued
+        kind = request.requesting_node or request.node_name, request.signer, request.requester.is_node, request.issued
         if kind[0] in nodes and (kind not in latest or latest[kind].request.created <= request.created):
             issued = parse_certificate(item["status"]["certificate"]) if request.issued else None
             latest[kind] = Csr(request, issued if isinstance(issued, Certificate) else None)
@@ -108,10 +108,6 @@ async def _csrs_by_node(snapshot: Snapshot, nodes: Collection[str]) -> dict[str,
     evaluations = await snapshot.evaluate([csr.request for csr in latest.values() if not csr.request.states])
     decisions = {evaluation.request.uid: evaluation.decision for evaluation in evaluations}
     by_node = defaultdict(list)
-    for csr in sorted(latest.values(), key=lambda csr: (csr.request.created, csr.request.issued)):
-        by_node[_node_of(csr.request)].append(csr._replace(decision=decisions.get(csr.request.uid)))
+    for (node, *_), csr in sorted(latest.items(), key=lambda item: (item[1].request.created, item[1].request.issued)):
+        by_node[node].append(csr._replace(decision=decisions.get(csr.request.uid)))
     return by_node
-
-
-def _node_of(request: Request) -> str:
-    return request.requester.username.removeprefix(NODE_PREFIX) if request.requester.is_node else request.node_name

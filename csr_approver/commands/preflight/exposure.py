@@ -26,20 +26,17 @@ async def exposure(snapshot: Snapshot) -> Exposure:
     policy = snapshot.policy
     nodes = [kubelet.node for kubelet in await snapshot.kubelets() if kubelet.name not in policy.blocked_nodes]
     node, token = list(_compromised_node(policy, nodes)), list(_bootstrap_token(policy, nodes))
-    if not await _joins_are_ours(snapshot):
+    try:
+        bindings = await left_to_us(snapshot)
+    except ApiError:
+        bindings = {}
+    if not any("node-client" in recognizers for recognizers in bindings.values()):
         token.insert(0, _FROM_THE_BUILT_IN_APPROVER)
     for lines, recognizer in ((node, "node-serving"), (token, "node-client")):
         rules = [rule.name for rule in policy.rules if recognizer in rule.recognizers]
         if rules and recognizer in policy.recognizers:
             lines.append(f"The policy's rules ({listed(rules)}) may allow less than this.")
     return Exposure(node, token)
-
-
-async def _joins_are_ours(snapshot: Snapshot) -> bool:
-    try:
-        return any("node-client" in recognizers for recognizers in (await left_to_us(snapshot)).values())
-    except ApiError:
-        return False
 
 
 def _compromised_node(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:

@@ -29,6 +29,13 @@ def families(names: Iterable[str]) -> dict[str, str]:
     }
 
 
+def by_family(names: Iterable[str]) -> dict[str, set[str]]:
+    members = defaultdict(set)
+    for name, pattern in families(names).items():
+        members[pattern].add(name)
+    return members
+
+
 def _patterns(hosts: dict[str, list[str]], position: int) -> Iterator[tuple[str, list[str]]]:
     """Each name with a pattern for each of its parts from `position` on. The parts before it are alike."""
     is_last = position == len(next(iter(hosts.values()))) - 1

@@ -10,17 +10,10 @@ from csr_approver.commands.advice import case_of
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.rehearsal import rehearse
 from csr_approver.commands.snapshot import Snapshot
-from csr_approver.commands.suggest.draft import Draft, Entry, Setting, kept, needed_by
-from csr_approver.commands.suggest.families import families
-from csr_approver.commands.suggest.machine_settings import MachineGaps
-from csr_approver.commands.suggest.ownership import (
-    Ownership,
-    Taken,
-    describe,
-    hosts_in_certificate,
-    sort_addresses,
-    subnet,
-)
+from csr_approver.commands.suggest.draft import Draft, Entry, Users, kept, needed_by
+from csr_approver.commands.suggest.families import by_family
+from csr_approver.commands.suggest.machine_settings import fit_machines
+from csr_approver.commands.suggest.ownership import Taken, hosts_in_certificate, sort_addresses, subnet
 from csr_approver.core.addresses import Network, is_dns_name, is_node_name, parse_ip, parse_network
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks import services
@@ -34,8 +27,10 @@ from csr_approver.errors import ConfigError
 from csr_approver.facts.source import Fixed
 from csr_approver.text import counted, listed
 
-Users = dict[str, set[str]]  # the Nodes that need each pattern or range
-
+_FOREIGN = (
+    "No other Node has such a name, and it is not made from the Node's name, IP or instance ID. If it is right, add "
+    "it to serving.dnsNames"
+)
 _NO_DNS = Fixed(lambda _: Unknown("it is not needed here"), [IpsOf])
 
 
@@ -64,90 +59,59 @@ async def learn(snapshot: Snapshot) -> Draft:
 
 def suggest(kubelets: Sequence[Kubelet], base: Policy, taken: Taken, machines: MachineIndex | Unknown) -> Draft:
     """Keeps what `base` sets, except the lists that are learned."""
-    api_server, narrowed = _api_server(kubelets, base, taken.certificate)
-    ownership = sort_addresses([k for k in kubelets if not k.node.oversized], base, api_server, taken)
-    if not any(kubelet.ips for kubelet in ownership.kubelets):
+    draft = Draft(
+        base.to_json(),
+        f"Suggested from what {counted(len(kubelets), 'Node')} reported. A compromised node can report anything about "
+        "itself, so read each line, above all those marked REVIEW. Then run `csr-approver preflight --policy FILE`.",
+    )
+    if silent := [kubelet.name for kubelet in kubelets if not kubelet.ips or kubelet.node.oversized]:
+        draft.warnings.append(f"These Nodes list no IP, or too many addresses, so may not fit: {listed(silent)}.")
+    api_server = base.serving.api_server_addresses or _api_server(draft, kubelets, base, taken.certificate)
+    owners, shared = sort_addresses(draft, [k for k in kubelets if not k.node.oversized], base, api_server, taken)
+    if not any(kubelet.ips for kubelet in owners):
         raise ConfigError("no Node has an IP of its own, so there is nothing to learn from; `preflight` shows why")
     vouched = set(base.serving.inventory_owners)
-    machine_settings, warnings = list[Setting](), list[str]()
     if base.machines.enabled:
         if isinstance(machines, Unknown):
             raise ConfigError(f"the policy needs Machines, but {machines.why}")
-        gaps = MachineGaps(ownership, machines, base.machines)
-        machine_settings += gaps.settings()
-        warnings += gaps.warnings()
+        nodes = {k.name: [*k.addresses, *(a for a in k.node.addresses if a in shared)] for k in owners}
+        fit_machines(draft, nodes, machines, base.machines)
         vouched.update(address for machine in machines for address in (*machine.names, *machine.addresses))
-    names, foreign = _dns_names(ownership.kubelets, vouched)
-    settings = [*_learned(ownership, names, base, taken), *narrowed, *machine_settings]
-    learned = {setting.key: setting for setting in settings if setting.value}
-    unchanged = [setting for setting in _settings(base.to_json()) if setting.key not in learned]
 
-    notes = [
-        f"Suggested from what {counted(len(kubelets), 'Node')} reported. A compromised node can report anything about "
-        "itself, so read each line, above all those marked REVIEW. Then run `csr-approver preflight --policy FILE`."
-    ]
-    if not api_server:
-        notes.append(
-            "The API server's certificate was not seen. Run this against the cluster to have its addresses and the "
-            "Services' left out, and, if it names the workers as KubeKey's does, to get serving.apiServerAddresses."
-        )
-    warnings += [f"Left out: {describe(listers)}. {why}." for why, listers in ownership.doubts.items()]
-    if foreign:
-        warnings.append(
-            f"Left out: {describe(foreign)}. No other Node has such a name, and it is not made from the Node's name, "
-            "IP or instance ID. If it is right, add it to serving.dnsNames."
-        )
-    if silent := [kubelet.name for kubelet in kubelets if not kubelet.ips or kubelet.node.oversized]:
-        warnings.append(f"These Nodes list no IP, or too many addresses, so may not fit: {listed(silent)}.")
-    return Draft(notes, [*unchanged, *learned.values()], warnings)
-
-
-def _learned(ownership: Ownership, names: list[Entry], base: Policy, taken: Taken) -> Iterator[Setting]:
-    kubelets, shared = ownership.kubelets, ownership.shared
     if "node-client" in base.recognizers:
-        honest = [k.name for k in kubelets if (k.name, k.name) not in taken.of_services]
-        entries = [_entry(pattern, nodes, len(kubelets)) for pattern, nodes in _node_names(honest, base).items()]
-        yield Setting("bootstrap.nodeNames", entries, "A join under any other name is held.")
-
-    names = names + [Entry(literal(address), "shared") for address in shared if not parse_ip(address)]
-    only_own = [Entry(NODE_PLACEHOLDER, "no Node has a name yet, and an empty list would allow any")]
-    yield Setting("serving.dnsNames", names or only_own, "{node} is the requester's own name.")
-
-    ranges = _outside_services(_ranges(kubelets), base, taken)
-    yield _ip_ranges([*ranges, *(Entry(ip, "shared") for ip in shared if parse_ip(ip))], len(kubelets))
-
+        draft.set("bootstrap.nodeNames", _node_names(owners, base, taken), "A join under any other name is held.")
+    names = _dns_names(draft, owners, vouched) + [Entry(literal(a), "shared") for a in shared if not parse_ip(a)]
+    only_own = [Entry(NODE_PLACEHOLDER, "no Node has a name yet")]
+    draft.set("serving.dnsNames", names or only_own, "{node} is the requester's own name.")
+    ranges = [*_outside_services(_ranges(owners), base, taken), *(Entry(a, "shared") for a in shared if parse_ip(a))]
+    _set_ip_ranges(draft, ranges, len(owners))
     sharing = kept(base.serving.shared_addresses) + [
         Entry(address, f"{len(nodes)} Nodes list it beside their own", review=True)
         for address, nodes in shared.items()
         if address not in base.serving.shared
     ]
     comment = "Such as a bridge's or a NAT gateway's. Any node can get a certificate for these."
-    yield Setting("serving.sharedAddresses", sharing, comment)
+    draft.set("serving.sharedAddresses", sharing, comment)
+    return draft
 
 
-def _settings(policy: dict[str, Any]) -> Iterator[Setting]:
-    for key, value in policy.items():
-        if isinstance(value, dict):
-            yield from (Setting(f"{key}.{name}", inner) for name, inner in value.items())
-        else:
-            yield Setting(key, value)
-
-
-def _api_server(
-    kubelets: Sequence[Kubelet], base: Policy, certificate: Sequence[str]
-) -> tuple[Sequence[str], list[Setting]]:
-    """The addresses to protect, and the setting that says so if the certificate has more."""
-    if base.serving.api_server_addresses:
-        return base.serving.api_server_addresses, []
+def _api_server(draft: Draft, kubelets: Sequence[Kubelet], base: Policy, certificate: tuple[str, ...]) -> Sequence[str]:
+    """The addresses to protect. The draft lists them if the certificate has more."""
+    if not certificate:
+        draft.notes.append(
+            "The API server's certificate was not seen. Run this against the cluster to have its addresses and the "
+            "Services' left out, and, if it names the workers as KubeKey's does, to get serving.apiServerAddresses."
+        )
     hosts = hosts_in_certificate(kubelets, base, certificate)
-    if not hosts or not looks_like_api_server(tuple(certificate)):
-        return certificate, []
+    if not hosts or not looks_like_api_server(certificate):
+        return certificate
     rest = [a for a in certificate if a not in hosts and (parse_ip(a) or is_dns_name(a.removeprefix("*.")))]
     comment = (
         f"The API server's certificate also names the workers ({listed(sorted(hosts), 6)}), which would hold "
         "them all. This is the rest of it. Add any other address at which clients reach the API server."
     )
-    return rest, [Setting("serving.apiServerAddresses", rest, comment, review=True)]
+    draft.set("serving.apiServerAddresses", rest, comment, review=True)
+    return rest
 
 
 def _entry(value: str, nodes: set[str], total: int) -> Entry:
@@ -155,17 +119,15 @@ def _entry(value: str, nodes: set[str], total: int) -> Entry:
     return Entry(value, needed_by(nodes), review=len(nodes) == 1 and total > 2)
 
 
-def _node_names(names: list[str], base: Policy) -> Users:
-    users: Users = defaultdict(set)
-    usable = sorted(name for name in names if is_node_name(name) and not reserved_as(name, base.serving))
-    for name, pattern in families(usable).items():
-        users[pattern].add(name)
-    return users
+def _node_names(kubelets: Sequence[Kubelet], base: Policy, taken: Taken) -> list[Entry]:
+    names = sorted(k.name for k in kubelets if is_node_name(k.name) and (k.name, k.name) not in taken.of_services)
+    members = by_family(name for name in names if not reserved_as(name, base.serving))
+    return [_entry(pattern, nodes, len(kubelets)) for pattern, nodes in members.items()]
 
 
-def _dns_names(kubelets: Sequence[Kubelet], vouched: set[str]) -> tuple[list[Entry], dict[str, list[str]]]:
-    """The patterns; and the names that nothing speaks for, with their Nodes."""
-    users: Users = defaultdict(set)
+def _dns_names(draft: Draft, kubelets: Sequence[Kubelet], vouched: set[str]) -> list[Entry]:
+    """`vouched` has the names in the inventory and on Machines."""
+    users, untied = Users(set), set()
     others: dict[str, Kubelet] = {}
     for kubelet in kubelets:
         for name in filter(is_dns_name, kubelet.dns_names):
@@ -173,43 +135,40 @@ def _dns_names(kubelets: Sequence[Kubelet], vouched: set[str]) -> tuple[list[Ent
                 users[NODE_PLACEHOLDER + literal(name.removeprefix(kubelet.name))].add(kubelet.name)
             else:
                 others[name] = kubelet
-    patterns = families(others)
-    family_nodes: Users = defaultdict(set)
-    for name, kubelet in others.items():
-        family_nodes[patterns[name]].add(kubelet.name)
-    untied, foreign = set(), {}
-    for name, kubelet in others.items():
-        pattern = patterns[name]
-        if is_tied(name, kubelet.name, kubelet.ips, kubelet.node.provider_id):
-            users[pattern].add(kubelet.name)
-        elif len(family_nodes[pattern]) > 1:
-            users[pattern].add(kubelet.name)
-            untied.add(pattern)
-        elif name in vouched:
-            users[literal(name)].add(kubelet.name)
-        else:
-            foreign[name] = [kubelet.name]
-    entries = [
+    for pattern, names in by_family(others).items():
+        is_common = len({others[name].name for name in names}) > 1
+        for name in sorted(names):
+            kubelet = others[name]
+            if is_tied(name, kubelet.name, kubelet.ips, kubelet.node.provider_id):
+                users[pattern].add(kubelet.name)
+            elif is_common:
+                users[pattern].add(kubelet.name)
+                untied.add(pattern)
+            elif name in vouched:
+                users[literal(name)].add(kubelet.name)
+            else:
+                draft.leave_out(_FOREIGN, kubelet.name, name)
+    return [
         Entry(pattern, f"{needed_by(nodes)}; nothing ties such a name to one node, so any can ask", review=True)
         if pattern in untied
         else _entry(pattern, nodes, len(kubelets))
         for pattern, nodes in sorted(users.items(), key=lambda item: (-len(item[1]), item[0]))
     ]
-    return entries, foreign
 
 
-def _ip_ranges(entries: list[Entry], total: int) -> Setting:
+def _set_ip_ranges(draft: Draft, entries: list[Entry], total: int) -> None:
     scattered = {entry for entry in entries if entry.review and parse_network(entry.value).is_global}
     if len(scattered) <= max(2, total / 2):
         comment = "A new node outside these ranges is held. If you know the nodes' real subnets, write those."
-        return Setting("serving.ipRanges", entries, comment)
+        draft.set("serving.ipRanges", entries, comment)
+        return
     # Where it is the rule, marking each would hide the real outliers.
     entries = [entry._replace(review=False) if entry in scattered else entry for entry in entries]
     comment = (
         "The public IPs are scattered, so the next node will probably be outside these ranges, and be held. Replace "
         "them with your provider's, or list each node in serving.inventory and remove this key."
     )
-    return Setting("serving.ipRanges", entries, comment, review=True)
+    draft.set("serving.ipRanges", entries, comment, review=True)
 
 
 def _ranges(kubelets: Sequence[Kubelet]) -> Iterator[Entry]:

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
 from csr_approver.commands.kubelet import Kubelet
+from csr_approver.commands.suggest.draft import Draft
 from csr_approver.core.addresses import AddressSet, Network, is_dns_name
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks.identity import reserved_as
 from csr_approver.core.policy import Policy
-from csr_approver.text import listed
 
 _MANY = 3  # Two Nodes with one address are a dispute, whatever the address.
 
@@ -26,19 +26,15 @@ class Taken(NamedTuple):
     of_services: Set[tuple[str, str]] = frozenset()  # a Node, and an address of it that leads to a Service or a pod
 
 
-@dataclass(frozen=True)
-class Ownership:
-    kubelets: list[Kubelet]  # each with only the addresses that are its own
-    shared: dict[str, list[str]]  # the Nodes that list each address
-    doubts: dict[str, dict[str, list[str]]]  # by what is wrong: the Nodes that list each address
-
-
 @lru_cache(maxsize=1024)
 def subnet(ip: str) -> Network:
     return ip_network(f"{ip}/{64 if ':' in ip else 24}", strict=False)
 
 
-def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str], taken: Taken) -> Ownership:
+def sort_addresses(
+    draft: Draft, kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str], taken: Taken
+) -> tuple[list[Kubelet], dict[str, list[str]]]:
+    """Each kubelet with only the addresses that are its own; and the shared ones, with the Nodes that list them."""
     serving, protected = policy.serving, AddressSet([*api_server, *taken.endpoints])
     api_server_is_known = bool(serving.api_server_addresses) or looks_like_api_server(tuple(api_server))
     control_plane = {k.name for k in kubelets if k.node.has_label(policy.control_plane_label)}
@@ -91,19 +87,18 @@ def sort_addresses(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequ
             return "Claimed by several Nodes. Find out which is right, and give it that address in serving.inventory"
         return ""
 
-    doubts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     owners = []
     for kubelet in kubelets:
         own = set()
         for address in kubelet.addresses:
             if why := doubt(kubelet, address):
-                doubts[why][address].append(kubelet.name)
+                draft.leave_out(why, kubelet.name, address)
             elif address not in shared:
                 own.add(address)
         names, ips = (tuple(a for a in addresses if a in own) for addresses in (kubelet.dns_names, kubelet.ips))
         owners.append(replace(kubelet, dns_names=names, ips=ips))
     asked = {address for k in kubelets for address in k.ips + tuple(filter(is_dns_name, k.dns_names))}
-    return Ownership(owners, {address: shared[address] for address in sorted(asked.intersection(shared))}, doubts)
+    return owners, {address: shared[address] for address in sorted(asked.intersection(shared))}
 
 
 def hosts_in_certificate(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str]) -> set[str]:
@@ -128,7 +123,3 @@ def hosts_in_certificate(kubelets: Sequence[Kubelet], policy: Policy, api_server
                 found.update(ips)
     on_control_plane = {a for k in kubelets if k.node.has_label(policy.control_plane_label) for a in k.addresses}
     return {entry for entry in found - on_control_plane if not reserved_as(entry, policy.serving)}
-
-
-def describe(listers: dict[str, list[str]]) -> str:
-    return listed([f"{address} on {listed(nodes, 3)}" for address, nodes in listers.items()], 5)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 
-from csr_approver.commands.suggest.draft import Draft, Setting
+from csr_approver.commands.suggest.draft import Draft
 from csr_approver.core import patterns
 from csr_approver.core.addresses import parse_network
 from csr_approver.core.policy import Seconds
@@ -67,7 +67,8 @@ def convert(data: bytes, source: str) -> Draft:
         raise ConfigError(f"{source} is empty; if the chart runs with its default values, write {{}} in it")
     document = values_in(data, source, chart="kubelet-csr-approver")
     values = _read(document, source)
-    notes = [
+    draft = Draft(
+        {},
         f"Converted from {source}, the values of postfinance/kubelet-csr-approver's chart, with its defaults for the "
         "rest. This policy approves no name or IP that those values refuse.",
         "It is stricter: the requester must pass an access review (our chart grants the role), the key must be "
@@ -75,22 +76,23 @@ def convert(data: bytes, source: str) -> Draft:
         "a Service's or another Node's. With no providerRegex, a name must be made from the node's own name or IP. "
         "Run `csr-approver preflight --policy FILE` to see whether that holds any Node.",
         "ignoreNonSystemNode has no counterpart: a request that is not from a node is always left pending.",
-    ]
+    )
     others = [key for key in document if key not in (*_KEYS, "env", "USER-SUPPLIED VALUES", "COMPUTED VALUES")]
     if others:
-        notes.append(f"These are not part of a policy, so see our chart's values: {listed(others, 40)}.")
-    warnings = [
+        draft.notes.append(f"These are not part of a policy, so see our chart's values: {listed(others, 40)}.")
+    draft.warnings += [
         f"{shown(key)} is not converted, because their chart ignores it. Did you mean {close[0]}?"
         for key in others
         if (close := get_close_matches(to_camel(key.replace("-", "_")), _KEYS, n=1, cutoff=0.8))
     ]
     if any(variable.get("name") == "MAX_EXPIRATION_SECONDS" for variable in document.get("env") or ()):
-        warnings.append(
+        draft.warnings.append(
             "MAX_EXPIRATION_SECONDS is not converted, because their approver reads only MAX_EXPIRATION_SEC."
         )
     if not values.model_fields_set:
-        warnings.append(f"{source} sets none of their checks, so these are their defaults. Is it the right file?")
-    return Draft(notes, list(_settings(values)), warnings)
+        draft.warnings.append(f"{source} sets none of their checks, so these are their defaults. Is it the right file?")
+    _set_keys(draft, values)
+    return draft
 
 
 def _read(document: dict[str, Any], source: str) -> _Values:
@@ -130,31 +132,31 @@ def _from_environment(variables: object, source: str) -> dict[str, Any]:
     return found
 
 
-def _settings(values: _Values) -> Iterator[Setting]:
-    yield Setting("recognizers", ["node-serving"], "Their approver leaves client certificates to others, so we do too.")
+def _set_keys(draft: Draft, values: _Values) -> None:
+    draft.set("recognizers", ["node-serving"], "Their approver leaves client certificates to others, so we do too.")
     if values.skip_deny_step:
-        yield Setting("deny", "never", "skipDenyStep is true.")
+        draft.set("deny", "never", "skipDenyStep is true.")
     else:
         comment = "skipDenyStep is false. A request that may yet pass, as when DNS is behind, stays pending here."
-        yield Setting("deny", "rejected", comment)
+        draft.set("deny", "rejected", comment)
     if values.max_expiration_seconds != _MAX_EXPIRATION:
-        yield Setting("maxExpirationSeconds", values.max_expiration_seconds)
+        draft.set("maxExpirationSeconds", values.max_expiration_seconds)
     if values.provider_regex != _ANY_NAME:
         comment = (
             "providerRegex. Our patterns match the whole name, and ignore case unless they start with (?-i). "
             "Names are compared in lower case."
         )
-        yield Setting("serving.dnsNames", [_whole_name_pattern(values.provider_regex)], comment)
+        draft.set("serving.dnsNames", [_whole_name_pattern(values.provider_regex)], comment)
     # With resolveDNS, a request that has no name passes only if its IPs are listed, so list even the default.
     if values.provider_ip_prefixes != _ANY_IP or not values.bypass_dns_resolution:
-        yield Setting("serving.ipRanges", list(values.provider_ip_prefixes), "providerIpPrefixes.")
+        draft.set("serving.ipRanges", list(values.provider_ip_prefixes), "providerIpPrefixes.")
     if not values.bypass_dns_resolution:
         comment = (
             "bypassDnsResolution is false. Stricter here: each name must resolve to one of the requested IPs, "
             "and only DNS is asked, so hostAliases and /etc/hosts do not count."
         )
-        yield Setting("serving.resolveDNS", True, comment)
-    yield Setting("rules", list(_rules(values)), "Their other checks. Rules need the cel extra, which the image has.")
+        draft.set("serving.resolveDNS", True, comment)
+    draft.set("rules", list(_rules(values)), "Their other checks. Rules need the cel extra, which the image has.")
 
 
 def _whole_name_pattern(regex: str) -> str:
