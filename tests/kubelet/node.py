@@ -4,20 +4,18 @@ import os
 import secrets
 import socket
 import ssl
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import count
 
 import yaml
 from cryptography import x509
 
 from dev.objects import BOOTSTRAP_GROUP, BOOTSTRAP_USER
-from dev.processes import Process, output_of
+from dev.processes import Process
 from dev.programs import program
 from tests.kubelet.sandbox import ip
 
 PORT = 10250
-PAUSE_IMAGE = "localhost/pause:latest"
-CNI_PLUGINS = "/usr/lib/cni"
 
 CONTAINERD = """
 version = 2
@@ -32,9 +30,7 @@ path = "{folder}/opt"
 disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
-sandbox_image = "{pause}"
 containerd.snapshotter = "overlayfs"
-cni.bin_dir = "{plugins}"
 cni.conf_dir = "{folder}/cni"
 """
 
@@ -43,8 +39,6 @@ KUBELET = {
     "kind": "KubeletConfiguration",
     "rotateCertificates": True,
     "serverTLSBootstrap": True,
-    # So that a changed ConfigMap reaches a pod in seconds, not in a minute.
-    "syncFrequency": "3s",
     # The rest lets it run with no rights on the host.
     "featureGates": {"KubeletInUserNamespace": True},
     "cgroupsPerQOS": False,
@@ -73,9 +67,7 @@ class Node:
             ip("link set node up")
 
             config = self._folder / "containerd.toml"
-            config.write_text(
-                CONTAINERD.format(folder=self._folder, socket=self._socket, pause=PAUSE_IMAGE, plugins=CNI_PLUGINS)
-            )
+            config.write_text(CONTAINERD.format(folder=self._folder, socket=self._socket))
             command = [program("containerd"), f"--config={config}"]
             path = {"PATH": f"{program('containerd').parent}:{os.environ['PATH']}"}  # For its shim.
             containerd = stack.enter_context(Process(command, self._folder / "containerd.log", path))
@@ -85,20 +77,6 @@ class Node:
 
     def __exit__(self, *_):
         self._stack.close()
-
-    def load_images(self, archive):
-        """There is no registry to pull from."""
-        self._ctr("images", "import", archive)
-        self._stack.callback(self._stop_containers)
-
-    def _stop_containers(self):
-        """They outlive containerd, and would keep their ports."""
-        for task in self._ctr("tasks", "list", "--quiet").split():
-            with suppress(RuntimeError):  # It may have ended by itself.
-                self._ctr("tasks", "kill", "--signal=SIGKILL", task)
-
-    def _ctr(self, *arguments):
-        return output_of(program("ctr"), f"--address={self._socket}", "--namespace=k8s.io", *arguments)
 
     def set_address(self, address):
         """None leaves it with no address. The kubelet is not told: it goes by the default route."""

@@ -16,8 +16,8 @@ import pytest
 from dev.programs import ROOT, MissingProgramError, program
 
 PROGRAMS = (
-    *("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "helm"),
-    *("kubelet", "kube-proxy", "containerd", "containerd-shim-runc-v2", "ctr"),
+    *("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm"),
+    *("kubelet", "containerd", "containerd-shim-runc-v2", "ctr"),
 )
 SYSTEM_PROGRAMS = ("unshare", "nsenter", "setpriv", "mount", "ip")
 
