@@ -25,7 +25,6 @@ class Certificates(Result):
     problems: list[Problem]
     nodes: list[NodeCertificates]  # trouble first, and then by expiry
     now: float
-    were_named: bool
     policy_json: Json
     policy_text: str
 
@@ -49,7 +48,7 @@ class Certificates(Result):
         self.print_problems()
 
     def _print_rows(self, by_state: dict[str, list[NodeCertificates]], is_wide: bool) -> None:
-        is_shortened = sys.stdout.isatty() and len(self.nodes) > _MOST_ROWS and not (is_wide or self.were_named)
+        is_shortened = sys.stdout.isatty() and len(self.nodes) > _MOST_ROWS and not is_wide
         nodes = [node for group in by_state.values() for node in group[: _ROWS_OF_A_STATE if is_shortened else None]]
         output.columns(_HEADER, map(self._row, nodes), {"DETAIL": is_wide})
         if left_out := len(self.nodes) - len(nodes):
