@@ -20,6 +20,10 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git make python3-venv
       - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0 # The upgrade test builds the last release from its commit.
+          persist-credentials: false
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v3
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -56,7 +56,7 @@ fleet:
   secrets: []
   # Let those kubeconfigs run plugins and read files in the pod.
   trustKubeconfigs: false
-  # The pods may then read every Secret in these namespaces; see docs/discovery.md.
+  # The pods may then read every Secret in these namespaces; see docs/fleet.md.
   discover:
     # cluster-api or secrets. Empty means no discovery.
     mode: ""

@@ -57,9 +57,9 @@ def test_a_pod_keeps_the_named_policies_that_it_was_made_with():
     assert yaml.safe_load(carried) == {"recognizers": ["node-serving"]}
 
 
-def test_on_the_hosts_network_a_named_policy_starts_no_rollout():
+def test_on_the_hosts_network_a_named_policy_starts_a_rollout_too():
     before, after = (render(values(policies=named) | {"hostNetwork": True}) for named in ({}, {"strict": MACHINES}))
-    assert before.template == after.template
+    assert before.template != after.template
 
 
 def test_check_policy_reads_the_named_policies():

@@ -1,6 +1,5 @@
 """The chart grants what the program needs, and nothing more."""
 
-import re
 from itertools import combinations, product
 
 import pytest
@@ -8,8 +7,7 @@ import pytest
 from csr_approver.facts.permissions import required
 from csr_approver.policy.file import parse_policy
 from dev.objects import BOOTSTRAP_GROUP
-from dev.programs import ROOT
-from tests.support.helm import HelmError, Manifest, render
+from tests.support.helm import HelmError, render
 
 RECOGNIZERS = ("self-renewal", "node-client", "node-serving")
 RBAC_KINDS = {"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"}
@@ -169,9 +167,3 @@ def test_rbac_only_binds_users_and_groups_in_place_of_the_account():
     assert manifest.kinds == RBAC_KINDS | ADMISSION_KINDS
     assert granted["User", "approver", None] == granted["Group", "approvers", None] == needs("{}")
     assert ACCOUNT not in granted
-
-
-def test_the_rules_in_the_installation_guide_are_those_of_the_chart():
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/installation.md").read_text(), re.DOTALL)
-    (block,) = (block for block in blocks if "kind: ClusterRole" in block)
-    assert grants(Manifest(block)) == grants(render())

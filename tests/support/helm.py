@@ -16,7 +16,6 @@ from dev.programs import ROOT, program
 CHART = ROOT / "charts/csr-approver"
 EXAMPLES = [CHART / "values-bootstrap.yaml", *sorted(CHART.glob("examples/*.yaml"))]
 RELEASED_CHARTS = {version: ROOT / f"tests/cases/csr-approver-{version}.tgz" for version in ("0.1.0", "0.2.0")}
-RELEASED_CHART = RELEASED_CHARTS["0.1.0"]
 
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 

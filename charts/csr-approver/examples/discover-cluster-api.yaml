@@ -1,4 +1,4 @@
-# In a management cluster: serve each Cluster in two namespaces, and hold nodes that have no Machine (docs/discovery.md).
+# In a management cluster: serve each Cluster in two namespaces, and hold nodes that have no Machine (docs/fleet.md).
 # The pods may then get any Secret in those namespaces, such as each cluster's CA key.
 fleet:
   enabled: true

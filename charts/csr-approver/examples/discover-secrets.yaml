@@ -1,4 +1,4 @@
-# Serve each labelled Secret in one namespace (docs/discovery.md).
+# Serve each labelled Secret in one namespace (docs/fleet.md).
 # The pods may read every Secret there, whatever its labels, so keep nothing else in it.
 fleet:
   enabled: true
