@@ -39,7 +39,7 @@ class Reporter:
         decision, last = evaluation.decision, entry.last_reported
         is_new = last is None or (last.verdict, last.reason) != (decision.verdict, decision.reason)
         if is_new:
-            self._metrics.decision(decision)
+            self._metrics.count("decisions", decision.recognizer or "none", decision.verdict, decision.reason)
         is_logged = last is not None and last.is_logged and not is_new
         if not is_logged and (last is None or decision.verdict is not Verdict.HOLD or self._may_repeat(entry)):
             audit.log_decision(self._log, evaluation, self._dry_run)
@@ -50,7 +50,7 @@ class Reporter:
         if self._dry_run or entry.last_reported == last or not is_logged:
             return
         if decision.verdict is Verdict.APPROVE:
-            self._metrics.approved(loop_time() - entry.key.first_seen)
+            self._metrics.time("approval_duration", loop_time() - entry.key.first_seen)
         elif with_event and decision.verdict is not Verdict.IGNORE:
             self._events.warn(evaluation, f"{changes} {period}")
 
@@ -60,7 +60,7 @@ class Reporter:
             self.verdict(entry, ours, with_event=False)
 
     def overridden(self, decided: Request, reason: Reason) -> None:
-        self._metrics.overridden(reason)
+        self._metrics.count("overridden", reason)
         self._log.warning(
             f"someone else approved {shown(decided.name)}, which we held for {reason} "
             f"(their message: {shown((decided.approval or {}).get('message') or '')}). Our checks have no effect on a "

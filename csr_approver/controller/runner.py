@@ -191,7 +191,7 @@ class Runner:
         self._csrs.relist()
 
     def _restarted(self, resource: Resource) -> None:
-        self._metrics.watch_restart(resource.plural)
+        self._metrics.count("watch_restarts", resource.plural)
 
     def _failed(self, verb: str, resource: Resource, error: ApiError) -> None:
         if not self._is_stopping:
@@ -262,13 +262,16 @@ class Runner:
     # What we tell the operator
 
     def _observe(self, call: Call) -> None:
-        self._metrics.call(call)
+        self._metrics.count("api_requests", call.verb, str(call.status))
+        if call.verb != "watch":  # A failed watch may have run for a minute.
+            self._metrics.time("api_request_duration", call.seconds, call.verb)
         if not self._is_stopping:
             self.warnings.observe(call)
             self.warnings.set("clock", self._client.clock.skew_warning(), "our clock agrees with the API server's now")
 
     def _reviewed(self, review: AccessReview, answer: Review | Unknown) -> None:
-        self._metrics.review("error" if isinstance(answer, Unknown) else "allowed" if answer.allowed else "refused")
+        result = "error" if isinstance(answer, Unknown) else "allowed" if answer.allowed else "refused"
+        self._metrics.count("reviews", result)
         self.setup.note_review(self._reconciler.policy, review, answer)
 
     def _lead(self, lease: Lease, leads: bool) -> None:

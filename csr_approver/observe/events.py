@@ -43,7 +43,7 @@ class Events:
         request, decision = evaluation.request, evaluation.decision
         requester = request.requester.username
         if len(self._unsent) >= MAX_WAITING or self._queue.waiting_in(requester) >= MAX_WAITING_PER_REQUESTER:
-            self._metrics.event("dropped")
+            self._metrics.count("events", "dropped")
             return
         # The same name after a restart, so that the API server refuses the repeat.
         digest = hashlib.sha256(f"{request.uid} {decision.verdict} {decision.reason} {occasion}".encode()).hexdigest()
@@ -69,7 +69,7 @@ class Events:
             await self._budget.take()
             await self._client.cool_down()
             name = self._queue.take()
-            self._metrics.event(await self._send(self._unsent[name]))
+            self._metrics.count("events", await self._send(self._unsent[name]))
             self._unsent.pop(name)
             self._queue.done(name)
 

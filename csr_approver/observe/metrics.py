@@ -9,8 +9,6 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Info, Proce
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from csr_approver import __version__
-from csr_approver.core.decision import Decision
-from csr_approver.kube.client import Call
 from csr_approver.observe.log import lost_lines
 
 PREFIX = "csr_approver"
@@ -32,6 +30,23 @@ class State(NamedTuple):
         return max(self.oldest_seconds.values(), default=0)
 
 
+# Each has the label `cluster` too.
+_COUNTERS = {
+    "decisions": ("CSRs judged, once for each change of verdict or reason.", "recognizer", "verdict", "reason"),
+    "overridden": ("CSRs that another approver granted against the policy.", "reason"),
+    "reviews": ("SubjectAccessReviews sent, by result.", "result"),
+    "events": ("Events on CSRs and Nodes, by result.", "result"),
+    "watch_restarts": ("Watches and lists that failed, and began again.", "resource"),
+    "api_requests": ("Requests to the API server; code 0 is no answer.", "verb", "code"),
+}
+_HISTOGRAMS = {
+    "api_request_duration": ("Time until the answer.", (0.005, 0.025, 0.1, 0.5, 2.5, 10), ("verb",)),
+    "approval_duration": (
+        "Time from first seeing a CSR to its approval.",
+        (0.01, 0.025, 0.1, 0.5, 1, 5, 30, 120, 900),
+        (),
+    ),
+}
 _GAUGES = {
     "oldest_pending_seconds": ("oldest_pending_age_seconds", "Age of the oldest CSR that is held or not yet judged."),
     "set_aside": ("set_aside", "Pending CSRs that do not fit in memory, and are read again in their turn."),
@@ -50,33 +65,18 @@ class Metrics:
         build = Info(f"{PREFIX}_build", "The running version.", registry=registry)
         build.info({"version": __version__, "python": platform.python_version()})
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"{PREFIX}_{name}", text, ("cluster", *labels), registry=registry)
-
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(f"{PREFIX}_{name}", text, ("cluster", *labels), buckets=buckets, registry=registry)
-
-        self.decisions = counter(
-            "decisions", "CSRs judged, once for each change of verdict or reason.", "recognizer", "verdict", "reason"
-        )
-        self.overridden = counter("overridden", "CSRs that another approver granted against the policy.", "reason")
-        self.reviews = counter("reviews", "SubjectAccessReviews sent, by result.", "result")
-        self.events = counter("events", "Events on CSRs and Nodes, by result.", "result")
-        self.watch_restarts = counter("watch_restarts", "Watches and lists that failed, and began again.", "resource")
-        self.requests = counter("api_requests", "Requests to the API server; code 0 is no answer.", "verb", "code")
-        self.request_seconds = histogram(
-            "api_request_duration_seconds", "Time until the answer.", (0.005, 0.025, 0.1, 0.5, 2.5, 10), "verb"
-        )
-        self.approval_seconds = histogram(
-            "approval_duration_seconds",
-            "Time from first seeing a CSR to its approval.",
-            (0.01, 0.025, 0.1, 0.5, 1, 5, 30, 120, 900),
-        )
+        self.counters = {
+            name: Counter(f"{PREFIX}_{name}", text, ("cluster", *labels), registry=registry)
+            for name, (text, *labels) in _COUNTERS.items()
+        }
+        self.histograms = {
+            name: Histogram(f"{PREFIX}_{name}_seconds", text, ("cluster", *labels), buckets=buckets, registry=registry)
+            for name, (text, buckets, labels) in _HISTOGRAMS.items()
+        }
 
     def drop(self, cluster: str) -> None:
-        for metric in vars(self).values():
-            if isinstance(metric, Counter | Histogram):
-                metric.remove_by_labels({"cluster": cluster})
+        for metric in (*self.counters.values(), *self.histograms.values()):
+            metric.remove_by_labels({"cluster": cluster})
 
     def render(self, states: Mapping[str, State], invalid: Mapping[str, bool], is_healthy: bool) -> bytes:
         """`invalid` says, for each cluster, whether its kubeconfig or policy is. It may run in a thread."""
@@ -120,27 +120,10 @@ class ClusterMetrics:
     def __init__(self, metrics: Metrics, cluster: str) -> None:
         self._all, self._cluster = metrics, cluster
 
-    def decision(self, decision: Decision) -> None:
-        self._all.decisions.labels(
-            self._cluster, decision.recognizer or "none", decision.verdict, decision.reason
-        ).inc()
+    def count(self, name: str, *labels: str) -> None:
+        """`name` is one of _COUNTERS."""
+        self._all.counters[name].labels(self._cluster, *labels).inc()
 
-    def approved(self, seconds: float) -> None:
-        self._all.approval_seconds.labels(self._cluster).observe(seconds)
-
-    def overridden(self, reason: str) -> None:
-        self._all.overridden.labels(self._cluster, reason).inc()
-
-    def review(self, result: str) -> None:
-        self._all.reviews.labels(self._cluster, result).inc()
-
-    def event(self, result: str) -> None:
-        self._all.events.labels(self._cluster, result).inc()
-
-    def watch_restart(self, resource: str) -> None:
-        self._all.watch_restarts.labels(self._cluster, resource).inc()
-
-    def call(self, call: Call) -> None:
-        self._all.requests.labels(self._cluster, call.verb, str(call.status)).inc()
-        if call.verb != "watch":  # A failed watch may have run for a minute.
-            self._all.request_seconds.labels(self._cluster, call.verb).observe(call.seconds)
+    def time(self, name: str, seconds: float, *labels: str) -> None:
+        """`name` is one of _HISTOGRAMS."""
+        self._all.histograms[name].labels(self._cluster, *labels).observe(seconds)

@@ -51,7 +51,6 @@ class Queue(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.has_discarded = False
         self.queue, self.owed, self.active, self.passed_over = WorkQueue(), set(), set(), [0, 0, 0]
 
     @rule(key=st.integers(0, 9))
@@ -66,7 +65,7 @@ class Queue(RuleBasedStateMachine):
         assert key == max(other for other in ready if other % 3 == key % 3)
         waiting = {other % 3 for other in ready} - {key % 3}
         self.passed_over = [turns + 1 if group in waiting else 0 for group, turns in enumerate(self.passed_over)]
-        assert max(self.passed_over) <= 4 or self.has_discarded
+        assert max(self.passed_over) <= 4
         self.owed.remove(key)
         self.active.add(key)
 
@@ -74,7 +73,8 @@ class Queue(RuleBasedStateMachine):
     def discard(self, key):
         self.queue.discard(key)
         self.owed.discard(key)
-        self.has_discarded = True  # A group's turn may then be spent on a discarded key.
+        if not any(other % 3 == key % 3 for other in self.owed - self.active):
+            self.passed_over[key % 3] = 0
 
     @precondition(lambda self: self.active)
     @rule(data=st.data())
