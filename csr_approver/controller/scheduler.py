@@ -162,7 +162,7 @@ class Scheduler(Generic[K]):
                 return
 
     async def _work(self, key: K) -> None:
-        has_failed = key in self._failures
+        came_from = self._retries if key in self._failures else self._rechecks if key in self._waiting else None
         self._retries.discard(key)
         self._rechecks.discard(key)
         try:
@@ -172,8 +172,9 @@ class Scheduler(Generic[K]):
         if key in self._running:
             self._running.remove(key)
             self._apply(key, result)
-        if has_failed and isinstance(result, Done) and self._retries:
-            self._release(self._retries)  # The fault seems to be over, so the backlog need not wait for tokens.
+        # What held this key back may have held the next too. A backlog that can be finished need not wait for tokens.
+        if came_from and isinstance(result, Done):
+            self._release(came_from)
 
     def _apply(self, key: K, result: Result[K]) -> None:
         if timer := self._timers.pop(key, None):

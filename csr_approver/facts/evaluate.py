@@ -40,6 +40,7 @@ async def evaluate(
     """
     fetched: dict[Question[Any], Known] = {}
     asked = sources.resume(request)
+    held_since = min(held_since, asked)  # What it learned before it waited for a read need not be asked again to hold.
     can_only_hold = False  # whether the current run of `decide` has used an old answer
 
     def look_up(question: Question[Any]) -> Any:

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 
 import pytest
 import urllib3
@@ -26,10 +27,12 @@ def busy(launch, plane, api, token, proxy, tmp_path):
     folder.mkdir()
     plane.kubeconfig(folder / "blue.kubeconfig", {"token": token}, server=proxy.url)
     api.put_node(objects.node("worker-1", "10.0.0.1"))
+    time.sleep(1)  # The Node must be older than the approval below, and times are recorded to the second.
     approver = launch("--kubeconfig-dir", folder).ready()
     approver.await_decision(api.file(objects.bootstrap("worker-2")), "approve")
     approver.await_decision(held := api.file(objects.bootstrap("worker-1")), "hold", "NodeIsLive")
     api.add_condition(held, "Approved")
+    approver.await_decision(api.file(objects.bootstrap("worker-1")), "hold", "NodeIsLive")
     for name in ("overridden_total", "events_total"):
         approver.wait_for(lambda name=name: approver.metric(name), name)
     proxy.inject(status(500), "watch")

@@ -190,6 +190,14 @@ async def test_a_backlog_of_retries_is_not_paced_once_they_succeed():
 
 
 @driven
+async def test_a_backlog_of_holds_is_not_paced_once_they_are_approved():
+    rig = Rig(lambda key: Wait(on=("x",), cost=0.02) if now() == rig.began else Done())
+    await rig.add(*FLOOD)
+    await rig.wake("x")
+    assert len(rig.runs) == 2 * len(FLOOD)
+
+
+@driven
 async def test_costly_keys_wait_for_the_budget_and_others_do_not():
     rig = Rig(lambda _: Wait(), costly=set(FLOOD))
     await rig.add(*FLOOD, A, then_wait=10)
