@@ -27,7 +27,7 @@ test-image: $(VENV)/.installed
 
 # After test-image, this finds the image's layers in .tools/, and does not build them again.
 test-pod: $(VENV)/.installed
-	$(BIN)/pytest tests/pod $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile tests/pod $(ARGS)
 
 soak: $(VENV)/.installed
 	@$(BIN)/python -m dev.programs $(CONTROL_PLANE) etcdctl

@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 from string import Template
 from uuid import uuid4
@@ -16,14 +15,11 @@ from tenacity import Retrying, stop_after_delay, wait_fixed
 from dev.api import CSRS, EVENTS, Api
 from dev.processes import Process, output_of, wait_for
 from dev.programs import KUBERNETES_VERSION, program
-from tests.kubelet.sandbox import ip
 from tests.pod.disk import PAUSE_IMAGE, REPOSITORY
-from tests.pod.machine import BRIDGE, GATEWAY, Machine
+from tests.pod.machine import Machine, Network
 from tests.support.helm import CHART
 
 PATIENCE = 240  # Seconds. Only a test that fails waits so long.
-
-_ETCD = f"http://{GATEWAY}:2379"
 
 
 def until(condition, what):
@@ -38,33 +34,28 @@ def retried(command, *arguments):
 class Cluster:
     """As a context manager, it has a network and etcd, and no machine yet."""
 
-    def __init__(self, folder, disk):
-        self.folder, self.disk, self.machines = folder, disk, {}
+    def __init__(self, folder, disk, subnet):
+        self.folder, self.disk, self.machines, self._network = folder, disk, {}, Network(subnet)
+        self._etcd = f"http://{self._network.gateway}:2379"
         self.kubeconfig, self.clone = folder / "admin.conf", folder / "clone"
         self.clone.mkdir()
         (self.clone / "charts").symlink_to(CHART.parent)
-        self._numbers = count(10)
 
     def __enter__(self):
         with ExitStack() as self._stack:
-            # Without an address of its own, a bridge takes a port's, and loses it with that machine.
-            ip(f"link add {BRIDGE} address 02:00:00:00:00:01 up type bridge")
-            self._stack.callback(ip, f"link delete {BRIDGE}")
-            ip(f"address add {GATEWAY}/24 dev {BRIDGE}")
-            flags = ("--unsafe-no-fsync", f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}")
-            self._stack.enter_context(Process([program("etcd"), *flags], self.folder / "etcd.log"))
+            self._stack.enter_context(self._network)
+            etcd = [program("etcd"), "--unsafe-no-fsync", f"--listen-peer-urls=http://{self._network.gateway}:2380"]
+            etcd += f"--listen-client-urls={self._etcd}", f"--advertise-client-urls={self._etcd}"
+            self._stack.enter_context(Process(etcd, self.folder / "etcd.log"))
             self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
 
-    def unused_number(self):
-        return next(self._numbers)
-
     def boot(self, name):
-        number = self.unused_number()
-        self.machines[name] = machine = Machine(name, number, self.folder / f"{name}.{number}", self.disk)
+        folder = self.folder / f"{name}.{uuid4().hex[:4]}"  # A rebuilt machine has the name of the old one.
+        self.machines[name] = machine = Machine(name, self._network, folder, self.disk)
         self._stack.callback(machine.power_off)
         machine.load_images("pause")
         return machine
@@ -74,7 +65,8 @@ class Cluster:
         self.control_plane, self.url = machine, f"https://{machine.address}:6443"
         self.ca = machine.etc / "kubernetes/pki/ca.crt"
         machine.load_images("control-plane")
-        usual = Template((self.disk / "kubeadm.yaml").read_text()).substitute(version=KUBERNETES_VERSION, etcd=_ETCD)
+        template = Template((self.disk / "kubeadm.yaml").read_text())
+        usual = template.substitute(version=KUBERNETES_VERSION, etcd=self._etcd)
         own = {document["kind"]: document for document in yaml.safe_load_all(settings)}
         documents = (document | own.get(document["kind"], {}) for document in yaml.safe_load_all(usual))
         (machine.etc / "kubeadm.yaml").write_text(yaml.safe_dump_all(documents))

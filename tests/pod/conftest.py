@@ -11,10 +11,13 @@ from tests.kubelet import sandbox
 from tests.pod.cluster import Cluster
 from tests.pod.disk import make_disk
 
+DISK = "SANDBOX_MACHINE_DISK"  # It is set only in the sandbox.
+CLUSTER = pytest.StashKey()
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
-    if sandbox.is_inside():
+    if DISK in os.environ:
         return None
     TOOLS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TOOLS) as folder:  # The sandbox sees the checkout, and may not see $TMPDIR.
@@ -26,21 +29,23 @@ def pytest_cmdline_main(config):
             make_disk(disk := Path(folder, "disk"))
         except MissingProgramError as error:
             raise pytest.UsageError(error) from None
-        return sandbox.run(config.invocation_params.args, MACHINE_DISK=str(disk))
+        return sandbox.run(config.invocation_params.args, **{DISK: str(disk)})
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with (
-        sandbox.folder_with_logs(tmp_path_factory) as folder,
-        Cluster(folder, Path(os.environ["MACHINE_DISK"])) as made,
-    ):
-        yield made
+def cluster(request, tmp_path_factory):
+    """The files run side by side, so each names its own SUBNET."""
+    if DISK not in os.environ:  # pytest calls our pytest_cmdline_main only if its command line names this folder.
+        pytest.fail("a cluster may run only in its sandbox: use `make test-pod`", pytrace=False)
+    with Cluster(tmp_path_factory.mktemp("cluster"), Path(os.environ[DISK]), request.module.SUBNET) as cluster:
+        request.node.stash[CLUSTER] = cluster
+        yield cluster
+        del request.node.stash[CLUSTER]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.failed and "cluster" in item.funcargs:
-        report.sections.append(("The cluster", item.funcargs["cluster"].describe()))
+    if report.failed and (cluster := item.getparent(pytest.Module).stash.get(CLUSTER, None)):
+        report.sections.append(("The cluster", cluster.describe()))
     return report

@@ -2,28 +2,43 @@
 
 import json
 import shutil
+from ipaddress import ip_network
 from pathlib import Path
 from uuid import uuid4
 
 from dev.processes import Process, output_of, wait_for
 from tests.kubelet.sandbox import ip
 
-BRIDGE, GATEWAY = "lan", "192.0.2.1"
-
 _NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
 _PATH = "/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def address(number):
-    return f"192.0.2.{number}"
+class Network:
+    """As a context manager, it is a bridge with no route out. The sandbox itself has the first address."""
+
+    def __init__(self, subnet):
+        self._addresses = iter(list(ip_network(subnet).hosts()))  # Unlike a generator, threads can share it.
+        self.gateway = self.new_address()
+        self.bridge = f"lan{self.gateway}"
+
+    def __enter__(self):
+        # Without a MAC address of its own, a bridge takes a port's, and loses it with that machine.
+        ip(f"link add {self.bridge} address 02:00:00:00:00:01 up type bridge")
+        ip(f"address add {self.gateway}/24 dev {self.bridge}")
+        return self
+
+    def __exit__(self, *_):
+        ip(f"link delete {self.bridge}")
+
+    def new_address(self):
+        return str(next(self._addresses))
 
 
 class Machine:
     """It runs until `power_off`, which leaves nothing of it but its logs."""
 
-    def __init__(self, name, number, folder, disk):
-        """`number` gives it its address, and its pods their subnet."""
-        self.name, self.user, self._number = name, f"system:node:{name}", number
+    def __init__(self, name, network, folder, disk):
+        self.name, self.user, self._network = name, f"system:node:{name}", network
         self.etc, self.logs = folder / "etc", folder / "log"
         self.logs.mkdir(parents=True)
         self._write_etc()
@@ -35,9 +50,9 @@ class Machine:
         self._init = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
         self._cable = f"veth{self._init}"
-        ip(f"link add {self._cable} master {BRIDGE} up type veth peer name eth0 netns {self._init}")
+        ip(f"link add {self._cable} master {network.bridge} up type veth peer name eth0 netns {self._init}")
         self.shell("ip link set lo up; ip link set eth0 up; echo 1 > /proc/sys/net/ipv4/ip_forward")
-        self.set_address(address(number))
+        self.take_new_address()
 
     def power_off(self):
         if self._process.popen.poll() is None:
@@ -53,17 +68,19 @@ class Machine:
     def path(self, path):
         return Path(f"/proc/{self._init}/root{path}")
 
-    def set_address(self, new):
+    def take_new_address(self):
         """The kubelet is not told: it goes by the default route."""
-        self.address = new
-        self.shell(f"ip -4 address flush eth0; ip address add {new}/24 dev eth0; ip route add default via {GATEWAY}")
+        self.address = self._network.new_address()
+        self.shell(f"ip -4 address flush eth0; ip address add {self.address}/24 dev eth0")
+        self.shell(f"ip route add default via {self._network.gateway}")
 
     def load_images(self, archive):
         self.shell(f"ctr --namespace=k8s.io images import /opt/{archive}-images.tar")
 
     def add_pod_network(self, kubeconfig):
         """CNI and kube-proxy."""
-        addresses = {"type": "host-local", "subnet": f"10.244.{self._number}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
+        subnet = f"10.244.{self.address.split('.')[-1]}.0/24"
+        addresses = {"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]}
         bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}
         network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
         (self.etc / "cni/net.d/pods.conflist").write_text(json.dumps(network))

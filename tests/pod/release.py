@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from dev import objects
-from dev.api import CSRS, LEASE, NODES, state
+from dev.api import CSRS, LEASE, NODES, Api, state
 from tests.pod.cluster import PATIENCE, retried, until
 
+TOKENS = "system:bootstrap:"
 INVALID = {"policy": {"serving": {"dnsNames": ["("]}}}
 
 
@@ -101,3 +102,21 @@ def assert_logs_fail(cluster, machine, pod):
 
 def await_logs(cluster, pod):
     return retried(cluster.kubectl, f"logs {pod}")
+
+
+def joins_approved_by(cluster):
+    return list(map(approver_of, cluster.requests(objects.CLIENT_SIGNER, TOKENS)))
+
+
+def assert_a_token_is_refused(cluster, node, reason):
+    """Both by us, and to the built-in approver. kubeadm would not ask, so this files the request as a thief would."""
+    thief = Api(cluster.url, cluster.ca, cluster.control_plane.shell("kubeadm token create").strip())
+    csr = objects.bootstrap(node)
+    name = thief.call("POST", CSRS, csr)["metadata"]["name"]
+    until(lambda: any(name in line and "denied request" in line for line in _built_in_log(cluster)), "its attempt")
+    cluster.await_hold(name, reason)
+    cluster.api.call("DELETE", f"{CSRS}/{name}")
+
+
+def _built_in_log(cluster):
+    return cluster.kubectl("logs kube-controller-manager-cp-1 --tail=200").splitlines()

@@ -1,19 +1,41 @@
-"""docs/guides/new-cluster.md, on a cluster of its own."""
+"""A cluster that is made by docs/guides/new-cluster.md. Then things happen to the release."""
 
 import pytest
+import yaml
 
 from csr_approver import __version__
-from dev.objects import CLIENT_SIGNER
+from dev import rbac
+from dev.cluster_api import ClusterApi
+from dev.cluster_api import machine as cluster_api_machine
+from dev.discovery import put_cluster, put_secret
+from dev.objects import SERVING_SIGNER
 from tests.pod.cluster import retried, until
+from tests.pod.disk import RELEASED_VERSION
 from tests.pod.manual import block, blocks
-from tests.pod.release import INVALID, Release, allowing, approver_of, assert_logs_fail, await_logs
+from tests.pod.release import (
+    INVALID,
+    Release,
+    allowing,
+    assert_a_token_is_refused,
+    assert_logs_fail,
+    await_logs,
+    joins_approved_by,
+)
+from tests.support.helm import CHART
 
+SUBNET = "198.51.100.0/24"
 GUIDE = "docs/guides/new-cluster.md"
 BOOTSTRAP = "-f charts/csr-approver/values-bootstrap.yaml"
 LABEL = "node-role.kubernetes.io/control-plane"
 
 
-def test_it_runs_with_no_pod_network_outlives_an_invalid_policy_and_lets_the_first_worker_in(cluster):
+def write_the_guides_values(cluster):
+    (cluster.clone / "my-values.yaml").write_text(block(GUIDE, "2.", "yaml").replace("10.2.0.0/16", SUBNET))
+
+
+@pytest.fixture(scope="module")
+def cluster(cluster):
+    """The guide's steps, after a dry run."""
     machine = cluster.boot("cp-1")
     cluster.init(machine, block(GUIDE, "1.", "yaml"))
     release = Release(cluster)
@@ -26,8 +48,7 @@ def test_it_runs_with_no_pod_network_outlives_an_invalid_policy_and_lets_the_fir
     release.uninstall()
     cluster.kubectl(f"label node cp-1 {LABEL}= --overwrite")
 
-    values = block(GUIDE, "2.", "yaml").replace("10.2.0.0/16", "192.0.2.0/24")
-    (cluster.clone / "my-values.yaml").write_text(values)
+    write_the_guides_values(cluster)
     cluster.shell(block(GUIDE, "3."))
     assert f"csr-approver {__version__} is starting" in await_logs(cluster, *release.await_rollout())
     assert release.leader() == "cp-1"
@@ -35,21 +56,18 @@ def test_it_runs_with_no_pod_network_outlives_an_invalid_policy_and_lets_the_fir
 
     cluster.add_pod_network(machine)
     cluster.worker("worker-1")
-    assert list(map(approver_of, cluster.requests(CLIENT_SIGNER, "system:bootstrap:"))) == ["csr-approver"]
-    check, move_to_the_pod_network = blocks(GUIDE, "4.")
-    retried(cluster.shell, check)
-
-    assert_an_invalid_policy_leaves_an_approver(cluster, release)
-
-    (cluster.clone / "my-values.yaml").write_text(values)
-    cluster.shell(move_to_the_pod_network)
-    assert len(release.await_rollout()) == 2
-    retried(cluster.shell, check)
+    assert joins_approved_by(cluster) == ["csr-approver"]
+    retried(cluster.shell, blocks(GUIDE, "4.")[0])
+    return cluster
 
 
-def assert_an_invalid_policy_leaves_an_approver(cluster, release):
-    """On the host's network, the old pod must end before the new one can start."""
+def test_on_the_hosts_network_an_invalid_policy_leaves_an_approver(cluster):
+    """There, the old pod must end before the new one can start."""
+    release = Release(cluster)
+    release.apply(allowing("one"), BOOTSTRAP)
+    release.await_rollout()
     with release.request_in("two") as request:
+        cluster.await_hold(request, "DNSNameNotAllowed")
         release.apply(allowing("two"), BOOTSTRAP)
         cluster.await_issue(request)
     (old,) = release.await_rollout()
@@ -66,3 +84,82 @@ def assert_an_invalid_policy_leaves_an_approver(cluster, release):
     cluster.kubectl(f"delete pod {new}")
     release.assert_allows_only("two")
     assert not release.ready_pods()
+
+
+def test_it_moves_to_the_pod_network_by_the_guide(cluster):
+    release = Release(cluster)
+    write_the_guides_values(cluster)
+    check, move = blocks(GUIDE, "4.")
+    cluster.shell(move)
+    assert len(release.await_rollout()) == 2
+    assert not any(pod["spec"].get("hostNetwork") for pod in release.pods().values())
+    assert "No problem found" in retried(cluster.shell, check)
+
+
+def test_an_invalid_policy_leaves_the_old_pods_approving(cluster):
+    release = Release(cluster)
+    release.apply(allowing("one"))
+    old = release.await_rollout()
+    with pytest.raises(RuntimeError, match="UPGRADE FAILED"):
+        release.apply(INVALID, "--wait --timeout=10s")
+    (new,) = release.pods().keys() - old
+    retried(cluster.kubectl, f"logs {new} | grep dnsNames")
+    release.assert_status_names_the_invalid_policy()
+    assert release.ready_pods() == old
+
+    cluster.kubectl(f"delete pod {' '.join(old)}")
+    until(lambda: len(release.ready_pods()) == 2, "two pods in their place")
+    release.assert_allows_only("one")
+    cluster.shell("helm rollback csr-approver -n kube-system")
+    assert len(release.await_rollout()) == 2
+
+
+def test_nodes_join_after_an_uninstall_and_the_last_release_upgrades_by_the_changelog(cluster):
+    release = Release(cluster)
+    release.apply()
+    cluster.kubectl("delete csr --all")
+    cluster.shell(blocks("docs/installation.md", "Uninstall")[0])
+    until(lambda: not release.pods(), "the pods to end")
+    kinds = "all,configmaps,clusterroles,validatingadmissionpolicies,validatingadmissionpolicybindings"
+    assert cluster.kubectl(f"get {kinds} -lapp.kubernetes.io/name=csr-approver -oname") == ""
+    worker = cluster.worker("worker-2")
+    assert joins_approved_by(cluster) == ["kube-controller-manager"]
+    pod = cluster.run_pod(worker)
+    assert_logs_fail(cluster, worker, pod)
+
+    for machine in cluster.machines.values():
+        machine.load_images("released")
+    release.apply(allowing("one"), chart=cluster.disk / "released/charts/csr-approver")
+    assert f"csr-approver {RELEASED_VERSION} is starting" in await_logs(cluster, min(release.await_rollout()))
+    assert release.nodes() != {"cp-1"}
+    assert await_logs(cluster, pod) == "hello\n"
+
+    assert "No problem found" in cluster.shell(blocks("CHANGELOG.md", __version__)[0])
+    assert f"csr-approver {__version__} is starting" in await_logs(cluster, min(release.await_rollout()))
+    assert release.nodes() == {"cp-1"}
+    release.assert_allows_only("one")
+    assert_a_token_is_refused(cluster, "worker-2", "NodeIsLive")
+
+
+def test_it_discovers_the_cluster_that_runs_it_and_waits_for_the_kubelets_machine(cluster):
+    """A self-managed cluster, as `clusterctl move` leaves it."""
+    release, management, worker = Release(cluster), ClusterApi(cluster.api), cluster.worker("worker-1")
+    pod = cluster.run_pod(worker)
+    management.install()
+    put_cluster(management, "team-a/blue", cluster.kubeconfig.read_text())
+    put_secret(cluster.api, "team-b", "unrelated", {})
+    rbac.grant_review(cluster.api, "selfnodeserver", "system:nodes")
+    release.apply(yaml.safe_load((CHART / "examples/discover-cluster-api.yaml").read_text()))
+    pods = release.await_rollout()
+
+    cluster.kubectl("delete csr --all")
+    worker.shell("rm /var/lib/kubelet/pki/kubelet-server-*; systemctl restart kubelet")
+    (request,) = until(lambda: cluster.requests(SERVING_SIGNER, worker.user), "the kubelet's request")
+    cluster.await_hold(request["metadata"]["name"], "NoMachine")
+    assert_logs_fail(cluster, worker, pod)
+
+    management.put(cluster_api_machine(worker.name, worker.address, node_ref=worker.name, namespace="team-a"))
+    assert await_logs(cluster, pod) == "hello\n"
+    assert "team-a/blue: 0 pending CSRs" in cluster.shell("csr-approver status --deployed")
+    assert {release.container(pod)["restartCount"] for pod in pods} == {0}
+    rbac.revoke_review(cluster.api, "selfnodeserver", "system:nodes")

@@ -1,4 +1,4 @@
-"""One control-plane node and two workers, which adopt csr-approver by the README and then live with it."""
+"""One control-plane node and two workers, which adopt it by the README. Then things happen to the nodes."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,27 +6,23 @@ import pytest
 import yaml
 
 from csr_approver import __version__
-from dev import objects, rbac
-from dev.api import CSRS, NODES, Api
-from dev.cluster_api import ClusterApi
-from dev.cluster_api import machine as cluster_api_machine
-from dev.discovery import put_cluster, put_secret
+from dev import objects
+from dev.api import NODES
+from dev.discovery import put_secret
 from dev.objects import CLIENT_SIGNER, SERVING_SIGNER
 from tests.pod.cluster import retried, until
-from tests.pod.disk import RELEASED_VERSION, REPOSITORY
-from tests.pod.machine import address
+from tests.pod.disk import REPOSITORY
 from tests.pod.manual import block, blocks, quoted
-from tests.pod.release import INVALID, Release, allowing, approver_of, assert_logs_fail, await_logs
-from tests.support.helm import CHART
+from tests.pod.release import TOKENS, Release, assert_a_token_is_refused, await_logs, joins_approved_by
 
+SUBNET = "192.0.2.0/24"
 README = ("README.md", "Adopt it")
 CANNOT_JOIN = "docs/guides/node-cannot-join.md"
 COMPROMISED = "docs/guides/compromised-node.md"
-TOKENS = "system:bootstrap:"
 
 
 @pytest.fixture(scope="module")
-def adopted(cluster):
+def cluster(cluster):
     """The README's steps, on a cluster that kubeadm made with its defaults."""
     cluster.init(cluster.boot("cp-1"))
     cluster.add_pod_network(cluster.control_plane)
@@ -60,45 +56,27 @@ def adopted(cluster):
 
 
 @pytest.fixture
-def release(adopted):
+def release(cluster):
     """With the chart's default values, and none of an earlier test's requests."""
-    release = Release(adopted)
+    release = Release(cluster)
     release.apply()
     release.await_rollout()
-    adopted.kubectl("delete csr --all")
+    cluster.kubectl("delete csr --all")
     return release
 
 
-def joins_approved_by(cluster):
-    return list(map(approver_of, cluster.requests(CLIENT_SIGNER, TOKENS)))
-
-
-def assert_a_token_is_refused(cluster, node, reason):
-    """Both by us, and to the built-in approver. kubeadm would not ask, so this files the request as a thief would."""
-    thief = Api(cluster.url, cluster.ca, cluster.control_plane.shell("kubeadm token create").strip())
-    csr = objects.bootstrap(node)
-    name = thief.call("POST", CSRS, csr)["metadata"]["name"]
-    until(lambda: any(name in line and "denied request" in line for line in built_in_log(cluster)), "its attempt")
-    cluster.await_hold(name, reason)
-    cluster.api.call("DELETE", f"{CSRS}/{name}")
-
-
-def built_in_log(cluster):
-    return cluster.kubectl("logs kube-controller-manager-cp-1 --tail=200").splitlines()
-
-
-def test_after_the_readmes_steps_the_api_server_verifies_each_kubelet(adopted):
-    worker = adopted.worker("worker-1")
-    pod = adopted.run_pod(worker)
-    assert adopted.kubectl(f"logs {pod}") == "hello\n"
+def test_after_the_readmes_steps_the_api_server_verifies_each_kubelet(cluster):
+    worker = cluster.worker("worker-1")
+    pod = cluster.run_pod(worker)
+    assert cluster.kubectl(f"logs {pod}") == "hello\n"
 
     switch = "sed -i 's/^serverTLSBootstrap:.*/serverTLSBootstrap: {}/' /var/lib/kubelet/config.yaml"
     worker.shell(f"{switch.format('false')}; systemctl restart kubelet")  # It then signs its own certificate.
-    retried(adopted.kubectl, f"logs {pod} 2>&1 | grep x509")
+    retried(cluster.kubectl, f"logs {pod} 2>&1 | grep x509")
     with pytest.raises(RuntimeError, match="UntrustedCertificate"):
-        adopted.shell("csr-approver certificates")
+        cluster.shell("csr-approver certificates")
     worker.shell(f"{switch.format('true')}; systemctl restart kubelet")
-    assert await_logs(adopted, pod) == "hello\n"
+    assert await_logs(cluster, pod) == "hello\n"
 
 
 def test_two_confined_pods_run_on_the_control_plane_alone_and_hand_over(cluster, release):
@@ -141,7 +119,7 @@ def test_a_node_whose_ip_changes_heals(cluster, release):
     worker = cluster.worker("worker-1")
     pod = cluster.run_pod(worker)
     worker.shell("systemctl stop kubelet")
-    worker.set_address(address(cluster.unused_number()))
+    worker.take_new_address()
     worker.shell("systemctl start kubelet")
     until(lambda: worker.address in str(cluster.api.call("GET", f"{NODES}/worker-1")["status"]), "the new address")
     assert await_logs(cluster, pod) == "hello\n"
@@ -234,69 +212,3 @@ def test_a_blocked_node_is_locked_out_by_the_guide(cluster, release):
     assert "worker-2" not in cluster.shell(check)
     assert "No problem found" in retried(cluster.shell, "csr-approver status")
     cluster.remove("worker-2")
-
-
-def test_an_invalid_policy_leaves_the_old_pods_approving(cluster, release):
-    release.apply(allowing("one"))
-    old = release.await_rollout()
-    with pytest.raises(RuntimeError, match="UPGRADE FAILED"):
-        release.apply(INVALID, "--wait --timeout=10s")
-    (new,) = release.pods().keys() - old
-    retried(cluster.kubectl, f"logs {new} | grep dnsNames")
-    release.assert_status_names_the_invalid_policy()
-    assert release.ready_pods() == old
-
-    cluster.kubectl(f"delete pod {' '.join(old)}")
-    until(lambda: len(release.ready_pods()) == 2, "two pods in their place")
-    release.assert_allows_only("one")
-    cluster.shell("helm rollback csr-approver -n kube-system")
-    assert len(release.await_rollout()) == 2
-
-
-def test_nodes_join_after_an_uninstall_and_the_last_release_upgrades_by_the_changelog(cluster, release):
-    cluster.shell(blocks("docs/installation.md", "Uninstall")[0])
-    until(lambda: not release.pods(), "the pods to end")
-    kinds = "all,configmaps,clusterroles,validatingadmissionpolicies,validatingadmissionpolicybindings"
-    assert cluster.kubectl(f"get {kinds} -lapp.kubernetes.io/name=csr-approver -oname") == ""
-    worker = cluster.worker("worker-4")
-    assert joins_approved_by(cluster) == ["kube-controller-manager"]
-    pod = cluster.run_pod(worker)
-    assert_logs_fail(cluster, worker, pod)
-
-    for machine in cluster.machines.values():
-        machine.load_images("released")
-    release.apply(allowing("one"), chart=cluster.disk / "released/charts/csr-approver")
-    assert f"csr-approver {RELEASED_VERSION} is starting" in await_logs(cluster, min(release.await_rollout()))
-    assert release.nodes() != {"cp-1"}
-    assert await_logs(cluster, pod) == "hello\n"
-
-    assert "No problem found" in cluster.shell(blocks("CHANGELOG.md", __version__)[0])
-    assert f"csr-approver {__version__} is starting" in await_logs(cluster, min(release.await_rollout()))
-    assert release.nodes() == {"cp-1"}
-    release.assert_allows_only("one")
-    assert_a_token_is_refused(cluster, "worker-4", "NodeIsLive")
-    cluster.remove("worker-4")
-
-
-def test_it_discovers_the_cluster_that_runs_it_and_waits_for_the_kubelets_machine(cluster, adopted):
-    """A self-managed cluster, as `clusterctl move` leaves it."""
-    release, management, worker = Release(cluster), ClusterApi(cluster.api), cluster.worker("worker-1")
-    pod = cluster.run_pod(worker)
-    management.install()
-    put_cluster(management, "team-a/blue", cluster.kubeconfig.read_text())
-    put_secret(cluster.api, "team-b", "unrelated", {})
-    rbac.grant_review(cluster.api, "selfnodeserver", "system:nodes")
-    release.apply(yaml.safe_load((CHART / "examples/discover-cluster-api.yaml").read_text()))
-    pods = release.await_rollout()
-
-    cluster.kubectl("delete csr --all")
-    worker.shell("rm /var/lib/kubelet/pki/kubelet-server-*; systemctl restart kubelet")
-    (request,) = until(lambda: cluster.requests(SERVING_SIGNER, worker.user), "the kubelet's request")
-    cluster.await_hold(request["metadata"]["name"], "NoMachine")
-    assert_logs_fail(cluster, worker, pod)
-
-    management.put(cluster_api_machine(worker.name, worker.address, node_ref=worker.name, namespace="team-a"))
-    assert await_logs(cluster, pod) == "hello\n"
-    assert "team-a/blue: 0 pending CSRs" in cluster.shell("csr-approver status --deployed")
-    assert {release.container(pod)["restartCount"] for pod in pods} == {0}
-    rbac.revoke_review(cluster.api, "selfnodeserver", "system:nodes")
