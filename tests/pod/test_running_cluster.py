@@ -86,11 +86,9 @@ def test_two_confined_pods_run_on_the_control_plane_alone_and_hand_over(cluster,
     assert cluster.kubectl(f"exec {leader} -- id -u") == "65532\n"
     with pytest.raises(RuntimeError, match="Read-only file system"):
         cluster.kubectl(f"exec {leader} -- touch /var/tmp/file")  # Its mode lets anyone write.
-    status = f"exec {leader} -- csr-approver status"
-    policy = "/etc/csr-approver/policy/policy.yaml"
-    with pytest.raises(RuntimeError, match=f"in the pod, pass --policy {policy}"):
-        cluster.kubectl(f"{status} --deployed")
-    assert "No problem found" in cluster.kubectl(f"{status} --policy {policy}")
+    status = cluster.kubectl(f"exec {leader} -- csr-approver status")
+    assert "/etc/csr-approver/policy/policy.yaml" in status
+    assert "No problem found" in status
 
     # With no room on the control plane, the new pod must wait. The finalizer keeps the old one's status for us to read.
     cluster.kubectl("taint node cp-1 example.test/full:NoSchedule")
