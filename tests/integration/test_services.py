@@ -10,6 +10,7 @@ from dev.approver import run
 from dev.objects import CONTROL_PLANE, node, serving
 from tests.support import proxy as faults
 from tests.support.creating import PUBLIC, created
+from tests.support.unreadable import stored_nested
 
 SERVICES = "/api/v1/namespaces/default/services"
 VIP = "10.10.0.99"
@@ -83,27 +84,14 @@ def test_before_kubernetes_had_service_cidrs_cluster_ips_still_count(api, proxy,
 
 
 def test_a_service_that_cannot_be_read_holds_only_requests_for_its_addresses(plane, api, start):
-    with created(api, SERVICES, service("deep")) as deep:
-        entry = {
-            "manager": "m",
-            "operation": "Update",
-            "apiVersion": "v1",
-            "fieldsType": "FieldsV1",
-            "fieldsV1": "HERE",
-        }
-        nested = '{"f:a":' * 9985 + "{}" + "}" * 9985
-        patch = json.dumps({"metadata": {"managedFields": [entry]}}).replace('"HERE"', nested)
-        plane.kubectl("patch", "service", "deep", "--type=merge", "-p", patch, "-o", "name")
-        assert nested in plane.kubectl("get", "--raw", f"{SERVICES}/deep")
+    deep = {"apiVersion": "v1", "kind": "Service"} | service("deep", clusterIP="10.96.0.77")
+    with stored_nested(plane, SERVICES, deep):
         approver = start()
-        try:
-            approver.await_decision(kubelet(api, "n1", "n1"), "approve")
-            assert "default/deep" in approver.await_decision(kubelet(api, "deep", "deep"), "hold")["msg"]
-            held = approver.await_decision(kubelet(api, "n2", deep["spec"]["clusterIP"]), "hold")
-            assert "the ClusterIP of Service default/deep" in held["msg"]
-            assert len(approver.messages("services/deep in namespace default cannot be read")) == 1
-        finally:
-            api.raw("PATCH", f"{SERVICES}/deep", {"metadata": {"managedFields": [{}]}})
+        approver.await_decision(kubelet(api, "n1", "n1"), "approve")
+        assert "default/deep" in approver.await_decision(kubelet(api, "deep", "deep"), "hold")["msg"]
+        held = approver.await_decision(kubelet(api, "n2", "10.96.0.77"), "hold")
+        assert "the ClusterIP of Service default/deep" in held["msg"]
+        assert len(approver.messages("services/deep in namespace default cannot be read")) == 1
 
 
 CLUSTER_INFO = {
