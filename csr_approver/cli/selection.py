@@ -18,7 +18,7 @@ from csr_approver.fleet.discovery import MODES, Search
 from csr_approver.fleet.files import SingleCluster
 from csr_approver.fleet.fleet import raise_open_file_limit
 from csr_approver.fleet.folder import Folder
-from csr_approver.fleet.releases import Releases, Wanted
+from csr_approver.fleet.releases import ReleaseClusters, Wanted
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import Overrides
@@ -76,7 +76,7 @@ class Selection:
     @property
     def releases(self) -> list[Release]:
         """Those that `targets` has found."""
-        return self.source.found if isinstance(self.source, Releases) else []
+        return self.source.found if isinstance(self.source, ReleaseClusters) else []
 
     @property
     def overrides(self) -> Overrides:
@@ -127,7 +127,7 @@ class Selection:
             if self.policy:
                 return SingleCluster(credentials, policies, machines)
             wanted = Wanted(self.namespace, self.deployed, self.trust_kubeconfigs, self.or_defaults)
-            return Releases(credentials, machines, wanted)
+            return ReleaseClusters(credentials, machines, wanted)
         if self.kubeconfig or self.context:
             raise ConfigError("--kubeconfig-dir cannot go with --kubeconfig or --context: each file names its cluster")
         return Folder(self.kubeconfig_dir, policies, MachineScope(self.management()), self.trust_kubeconfigs)

@@ -12,7 +12,7 @@ ONLY_CLUSTER = "default"  # its name in logs and metrics, outside a fleet
 READ_EVERY_SECONDS = 2.0
 
 
-class Polled:
+class FileClusters:
     """A source that must be read again to see whether it has changed."""
 
     _policies: PolicyFiles
@@ -38,7 +38,7 @@ class Polled:
             pause = READ_EVERY_SECONDS
 
 
-class SingleCluster(Polled):
+class SingleCluster(FileClusters):
     is_fleet = False
 
     def __init__(self, credentials: Credentials, policies: PolicyFiles, machines: MachineScope) -> None:

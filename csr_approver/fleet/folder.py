@@ -8,7 +8,7 @@ from pathlib import Path
 from csr_approver.documents import Document
 from csr_approver.facts.machines import MachineScope
 from csr_approver.fleet.config import ClusterConfig, Clusters
-from csr_approver.fleet.files import Polled
+from csr_approver.fleet.files import FileClusters
 from csr_approver.policy.store import PolicyFiles
 from csr_approver.text import listed
 
@@ -21,7 +21,7 @@ _MEANT_AS_POLICY = re.compile(
 _IF_NOT_INLINE = "put the credentials inline, or pass --trust-kubeconfigs if no tenant can write to the folder"
 
 
-class Folder(Polled):
+class Folder(FileClusters):
     is_fleet = True
 
     def __init__(self, path: Path, policies: PolicyFiles, machines: MachineScope, trusted: bool) -> None:

@@ -1,6 +1,7 @@
 """Without --policy: the clusters that the installed release serves, with the policies that it has for them."""
 
 import asyncio
+import math
 from base64 import b64decode
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -16,12 +17,14 @@ from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.fleet.folder import clusters_in
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client, well_formed
+from csr_approver.kube.clock import loop_time
 from csr_approver.kube.resources import CONFIG_MAPS, SECRETS, Permission
 from csr_approver.policy.release import SYSTEM_NAMESPACE, Deployment, Release, find_releases
 from csr_approver.policy.store import DEFAULTS, Policies
 from csr_approver.text import listed
 
 _READ_EVERY_SECONDS = 5
+_ASK_AGAIN_SECONDS = 60  # whether we may look, since the permission may be granted after we start
 _LOOK = Permission("list", CONFIG_MAPS._replace(namespace=SYSTEM_NAMESPACE))
 _NOT_LOOKED = DEFAULTS._replace(source=f"{DEFAULTS.source}, since we may not look for an installed release")
 # The release's own --trust-kubeconfigs is about its pod, and says nothing of what may run on this machine.
@@ -37,14 +40,14 @@ class Wanted(NamedTuple):
     or_defaults: bool  # in place of an invalid policy; only for a command that writes nothing, and says so
 
 
-class Releases:
+class ReleaseClusters:
     """One ordinary release. Or, with --deployed, every fleet's, since a large fleet is split among several."""
 
     def __init__(self, credentials: Credentials, machines: MachineScope, wanted: Wanted) -> None:
         """`credentials` reach the cluster in which the chart is installed."""
         self._credentials, self._machines, self._wanted = credentials, machines, wanted
         self._insists = wanted.deployed or bool(wanted.namespace)
-        self._may_look: bool | None = True if self._insists else None  # None until we have asked
+        self._may_look, self._asked = self._insists, -math.inf
         self.found: list[Release] = []
         self.is_fleet = False
 
@@ -87,8 +90,10 @@ class Releases:
     async def _find(self) -> None:
         async with aclosing(Client(self._credentials)) as client:
             try:
-                if self._may_look is None:  # Asking first leaves no refusal in the API server's audit log.
+                # Asking first leaves no refusal in the API server's audit log.
+                if not self._may_look and loop_time() - self._asked > _ASK_AGAIN_SECONDS:
                     self._may_look = not await permissions.missing(client, [_LOOK])
+                    self._asked = loop_time()
                 if self._may_look:
                     self._choose(await find_releases(client, self._wanted.namespace, self._wanted.deployed))
             except ApiError as error:
@@ -99,7 +104,8 @@ class Releases:
     def _choose(self, releases: list[Release]) -> None:
         if self.found:  # What we serve must not turn into something else when a release is removed.
             known = {(str(release), release.is_fleet) for release in self.found}
-            releases = [release for release in releases if (str(release), release.is_fleet) in known]
+            is_trial = all(release.dry_run and not release.is_fleet for release in self.found)  # A real one takes over.
+            releases = [one for one in releases if (str(one), one.is_fleet) in known or (is_trial and not one.is_fleet)]
         if not releases and (self._insists or self.found):
             where = self._wanted.namespace or f"{SYSTEM_NAMESPACE}, or where the chart's ClusterRoleBindings point"
             fleets = "" if self._wanted.deployed else "; a fleet's release needs --deployed"

@@ -43,7 +43,7 @@ def policies_in(data: bytes, name: str) -> list[Found]:
     documents = load_all(data, name)
     if objects := _objects(documents):
         found = _from_config_maps(objects, name)
-        for values, place in _deployed_values(objects, name, _CHART):
+        for values, place in _deployed_values(objects, name, _CHART, "policy"):
             found += _from_values(values, place)
         if not found:
             raise ConfigError(
@@ -131,8 +131,14 @@ class _Use(NamedTuple):
     elsewhere: list[str]  # the keys that bring further values, which we cannot see
 
 
-def _deployed_values(objects: list[dict[str, Any]], name: str, chart: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """The values of each use of `chart`, and their place in messages."""
+def _deployed_values(
+    objects: list[dict[str, Any]], name: str, chart: str, needed: str = ""
+) -> Iterator[tuple[dict[str, Any], str]]:
+    """The values of each use of `chart`, and their place in messages.
+
+    A chart that is known only by a path or a reference may be a wrapper, with values of its own. So it counts only
+    if the object has values, among them the key `needed`.
+    """
     uses = [use for item in objects for use in _uses(item, _place(item, name))]
     named = [use for use in uses if chart in map(_last_part, [use.chart] if use.chart else use.hints)]
     for use in named or [use for use in uses if len(uses) == 1 and use.values and not use.chart]:
@@ -144,7 +150,13 @@ def _deployed_values(objects: list[dict[str, Any]], name: str, chart: str) -> It
         values = use.values
         if isinstance(values, str):
             values = only_mapping(load_all(values.encode(), f"{use.place}: values"), f"{use.place}: values")
-        yield _mapping(values, f"{use.place}: values"), use.place
+        values = _mapping(values, f"{use.place}: values")
+        if use.chart != chart and not (needed in values if needed else values):
+            raise ConfigError(
+                f"{use.place} has no `{needed or 'values'}`, and its chart may bring some that cannot be read here; "
+                "pass the chart's values file instead"
+            )
+        yield values, use.place
 
 
 def _last_part(location: object) -> str:
@@ -157,6 +169,7 @@ def _uses(item: dict[str, Any], place: str) -> Iterator[_Use]:
         chart = _at(spec, "chart", "spec")
         elsewhere = {
             "valuesFrom": [one for one in _at(spec, "valuesFrom") if _may_matter(_at(one, "targetPath"))],
+            "valuesFile": _other_files(filter(None, [_at(chart, "valuesFile")])),
             "valuesFiles": _other_files(_at(chart, "valuesFiles")),
         }
         hints = name, _at(spec, "chartRef", "name")

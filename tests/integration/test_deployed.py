@@ -5,12 +5,13 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from dev import approver
+from dev import approver, rbac
 from dev.api import LEASE, LEASES
 from dev.objects import bootstrap, node
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.helm import CHART, RELEASED_CHARTS, Manifest, helm, render
+from tests.support.startup import with_constants
 from tests.support.status import Report
 
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver"
@@ -146,6 +147,21 @@ def test_policy_overrules_the_release_and_who_may_not_look_is_told_so(api, insta
     api.file(bootstrap("stranger", name="join"))
     values = policy_file({"replicaCount": 1, "policy": {"bootstrap": {"nodeNames": ["stranger"]}}})
     assert (approver.run("--once", "--policy", values, *admin).returncode, api.state("join")) == (0, "Approved")
+
+
+def test_a_controller_finds_the_release_once_it_may_look(api, install, kubeconfig, launch, tmp_path):
+    install({"policy": STRICT})
+    soon = with_constants(tmp_path, {"fleet.releases": {"_ASK_AGAIN_SECONDS": 0.1, "_READ_EVERY_SECONDS": 0.2}})
+    controller = launch("--kubeconfig", kubeconfig, env=soon).ready()
+    rbac.bind(api, "may-look", "cluster-admin", "system:serviceaccount:kube-system:csr-approver", "User")
+    wait_for(lambda: controller.audited("policy")[-1]["document"] == STRICT, "the installed policy")
+
+
+def test_a_real_release_takes_over_from_a_dry_run(install, admin, launch, tmp_path):
+    install({"policy": {"deny": "never"}, "dryRun": True}, name="csr-approver-trial")
+    controller = launch(*admin, env=with_constants(tmp_path, {"fleet.releases": {"_READ_EVERY_SECONDS": 0.2}})).ready()
+    install({"policy": STRICT})
+    wait_for(lambda: controller.audited("policy")[-1]["document"] == STRICT, "the real release's policy")
 
 
 def test_a_controller_that_cannot_tell_whether_there_is_a_release_approves_nothing(api, proxy, launch):

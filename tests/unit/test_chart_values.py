@@ -61,7 +61,22 @@ def test_each_form_gives_the_same_policy(documents):
 
 REFUSED = {
     "another chart": ([flux("kubelet-csr-approver", "csr-approver")], "nor a HelmRelease"),
-    "another chart's values": ([flux("", values={"providerRegex": "a"})], "providerRegex: our chart has no such"),
+    "another chart's values": ([flux("", values={"providerRegex": "a"})], "has no `policy`"),
+    "a chart in Git, which may be a wrapper": ([flux("./apps/csr-approver", values={})], "has no `policy`"),
+    "the same in Argo CD": (
+        [
+            {
+                "kind": "Application",
+                "spec": {"source": {"path": "csr-approver", "helm": {"valueFiles": ["values.yaml"]}}},
+            }
+        ],
+        "has no `policy`",
+    ),
+    "an unknown chart with values like ours": ([flux("", values={"replicaCount": 2})], "has no `policy`"),
+    "valuesFile": (
+        [flux("") | {"spec": {"chart": {"spec": {"chart": "csr-approver", "valuesFile": "prod.yaml"}}}}],
+        "further values from valuesFile",
+    ),
     "a misspelt policy": ([flux(values={"polcy": POLICY})], "polcy: our chart has no such value"),
     "two releases": ([flux(), flux(values={})], "the policies of 2 releases"),
     "valuesFrom": ([flux(valuesFrom=[{"kind": "ConfigMap", "name": "a"}])], "further values from valuesFrom"),
