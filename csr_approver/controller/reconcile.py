@@ -99,13 +99,13 @@ class Reconciler:
             return Done()
         if evaluation.policy is not self.policy or self._leading_for() <= 0:
             return Wait(after=0)
-        if writer:
+        if writer:  # Once it is written, `Runner._written` reports it.
             return Done() if await writer.write(entry, evaluation, self._leading_for) else Retry()
         self._reporter.verdict(entry, evaluation)
         is_held = evaluation.decision.verdict is Verdict.HOLD
         return self._wait_for_change(evaluation, timed.seconds) if is_held else Done()
 
-    def _wait_for_change(self, evaluation: Evaluation, cost: float) -> Wait[Work]:
+    def _wait_for_change(self, evaluation: Evaluation, cpu_seconds: float) -> Wait[Work]:
         """A request may ask about a thousand addresses, but waits only for those that its findings name."""
         request, decision = evaluation.request, evaluation.decision
         named = {question for finding in decision.findings for question in finding.depends_on}
@@ -119,7 +119,8 @@ class Reconciler:
                 topics.update(dict.fromkeys(announced))
         refused = tuple(topic for topic in topics if isinstance(topic, AccessReview))
         others = tuple(topic for topic in topics if not isinstance(topic, AccessReview))
-        return (Retry if must_retry else Wait)(others, decision.recheck_after, refused, cost)
+        result = Retry if must_retry else Wait
+        return result(on=others, after=decision.recheck_after, polling=refused, cpu_seconds=cpu_seconds)
 
     async def _ask_again(self, review: AccessReview) -> Result[Work]:
         """If it is allowed now, its source wakes the requests that wait for it."""

@@ -76,13 +76,13 @@ class Runner:
 
         budget = TokenBucket(BACKGROUND_REQUESTS_PER_SECOND)
         self._scheduler: Scheduler[Work] = Scheduler(
-            self._reconcile, budget, recheck_budget or new_recheck_budget(), self._may_start, self._is_costly
+            self._reconcile, budget, recheck_budget or new_recheck_budget(), self._may_start, self._needs_api_read
         )
-        self.store = Store(client, self._add, self._removed)
+        self.store = Store(client, on_change=self._enqueue, on_remove=self._removed)
         self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading, history or History())
         observer = Observer(self._worked, self._failed, self._restarted, self.log.warning, self.warnings.crashed)
         # A field selector cannot name two signers, so those of other signers are skipped here.
-        self._csrs = Informer(client, CSRS, self._read, self, observer=observer, key=itemgetter("uid"))
+        self._csrs = Informer(client, CSRS, transform=self._read, index=self, observer=observer, key=itemgetter("uid"))
         self._sources = live_sources(Connection(client, target.machines, self._scheduler.wake, observer))
         reviews = self._sources.get(Reviews)
         reviews.on_answer = self._reviewed
@@ -117,13 +117,14 @@ class Runner:
         )
 
     def start_watching(self) -> None:
+        """`_follow_policy` starts the informers that the policy needs, and the Lease."""
         self.log.info(f"judging CSRs on {self._client.server}{', as a dry run' if self._settings.dry_run else ''}")
         self.tasks.start("policy", self._follow_policy)
 
     def start_reconciling(self) -> None:
         self.tasks.start("scheduler", partial(self._scheduler.run, self._settings.workers))
         self.tasks.start("events", self._events.run)
-        self.tasks.start("resync", partial(resync, self.store, self._add, self._csrs, self._watched_facts))
+        self.tasks.start("resync", partial(resync, self.store, self._enqueue, self._csrs, self._watched_facts))
         for source in self._sources.all:
             self.tasks.start(source, source.run)
 
@@ -135,7 +136,7 @@ class Runner:
             for informer in self._own_informers():
                 if not informer.synced:
                     informer.relist()
-            self._add_all()  # Those that the old credentials failed need not wait out their backoff.
+            self._enqueue_all()  # Those that the old credentials failed need not wait out their backoff.
         if target.policy.digest != old.policy.digest:
             self._policy_changed.set()
 
@@ -174,11 +175,11 @@ class Runner:
                     self._change_signers(policy.signers)
                 self._reconciler.policy = policy
                 audit.log_policy(self.log, policy, self.target.policy_source)
-            self._add_all()
+            self._enqueue_all()
             await self.tasks.stop("setup", *set(before).difference(self._informers()))
             self.tasks.start("setup", partial(self.setup.run, policy))
             await self.setup.has_tried.wait()  # It names all that is missing at once, before requests fail one by one.
-            for informer in self._informers():
+            for informer in self._informers():  # `start` skips those that are running.
                 self.tasks.start(informer, partial(informer.run, is_periodic=informer is self._csrs))
             if self._lease:
                 on_change = partial(self._lead, self._lease)
@@ -223,13 +224,13 @@ class Runner:
         else:
             self.store.remove(uid)
 
-    def _add(self, key: Key) -> None:
+    def _enqueue(self, key: Key) -> None:
         if self._is_leading:
             self._scheduler.add(key)
 
-    def _add_all(self) -> None:
+    def _enqueue_all(self) -> None:
         for entry in self.store:
-            self._add(entry.key)
+            self._enqueue(entry.key)
 
     def _removed(self, entry: Entry, decided: Request | None) -> None:
         self._scheduler.forget(entry.key)
@@ -243,7 +244,7 @@ class Runner:
         if self.store.get(entry.key):
             self.store.remove(entry.key.uid)
 
-    def _is_costly(self, key: Work) -> bool:
+    def _needs_api_read(self, key: Work) -> bool:
         """To look at a held CSR again costs the API server nothing, unless its body must be read first."""
         entry = self.store.get(key) if isinstance(key, Key) else None
         return entry is not None and entry.last_reported is not None and not self.store.has_body(entry.key)
@@ -279,7 +280,7 @@ class Runner:
         self._outcomes.set_leading(leads)
         holder = f"; {shown(lease.holder)} leads" if lease.holder and not lease.is_ours else ""
         self.log.info("leading" if leads else f"standing by{holder}")
-        self._add_all()
+        self._enqueue_all()
 
     async def _release(self, lease: Lease) -> None:
         try:

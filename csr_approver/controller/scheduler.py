@@ -1,7 +1,7 @@
 """Decides when each key is reconciled. It owns the fair queues, what each key waits for, the timers and the backoff.
 
-A new key goes straight to the workers. One that comes back first passes a rate limit: a retry costs the API server,
-and judging a held request again costs CPU. Requesters take turns in every queue, so each has its share of both.
+A new key goes straight to the workers, as does one that has waited for a read. A retry costs the API server, and
+judging a held request again costs CPU, so each first passes a rate limit. Requesters take turns in every queue.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ class Wait(Generic[K]):
     after: float | None = None  # seconds
     # Topics that are keys too. Each is retried, once for all its waiters, for as long as it has any.
     polling: tuple[K, ...] = ()
-    cost: float = 0  # the seconds that judging it took, and will take again; 0 if the judgement is not over yet
+    cpu_seconds: float = 0  # that judging it took, and will take again; 0 if it only waits for a read
 
 
 class Retry(Wait[K]):
@@ -72,10 +72,10 @@ class Scheduler(Generic[K]):
         retry_budget: TokenBucket,
         recheck_budget: TokenBucket,
         may_start: Callable[[], Awaitable[None]],
-        is_costly: Callable[[K], bool],
+        needs_api_read: Callable[[K], bool],
     ) -> None:
-        """`reconcile` must not raise. A retry takes one token, and so does a key that `is_costly`."""
-        self._reconcile, self._may_start, self._is_costly = reconcile, may_start, is_costly
+        """`reconcile` must not raise. A retry takes one token, and so does a key that `needs_api_read`."""
+        self._reconcile, self._may_start, self._needs_api_read = reconcile, may_start, needs_api_read
         self._retry_budget, self._recheck_budget = retry_budget, recheck_budget
         self._ready: WorkQueue[K] = WorkQueue()
         self._retries: WorkQueue[K] = WorkQueue()
@@ -92,10 +92,10 @@ class Scheduler(Generic[K]):
         return len(self._ready) + len(self._rechecks)
 
     def add(self, key: K, is_retry: bool = False) -> None:
-        if is_retry or self._is_costly(key):
+        if is_retry or self._needs_api_read(key):
             self._retries.add(key, key.group, key.rank)
         else:
-            (self._rechecks if self._cost(key) else self._ready).add(key, key.group, key.rank)
+            (self._rechecks if self._cpu_seconds(key) else self._ready).add(key, key.group, key.rank)
 
     def wake(self, topic: Hashable) -> None:
         """Each waiter is woken once, and then no more until it has run, however often the topic changes."""
@@ -144,15 +144,15 @@ class Scheduler(Generic[K]):
     async def _pace_rechecks(self) -> None:
         while True:
             await self._wait_for_turn(self._rechecks)
-            await self._recheck_budget.take(self._cost(self._release(self._rechecks)))
+            await self._recheck_budget.take(self._cpu_seconds(self._release(self._rechecks)))
 
     def _release(self, queue: WorkQueue[K]) -> K:
         queue.done(key := queue.take())
         self._ready.add(key, key.group, key.rank)
         return key
 
-    def _cost(self, key: K) -> float:
-        return self._waiting[key].cost if key in self._waiting else 0
+    def _cpu_seconds(self, key: K) -> float:
+        return self._waiting[key].cpu_seconds if key in self._waiting else 0
 
     async def _wait_for_turn(self, queue: WorkQueue[K]) -> None:
         while True:

@@ -35,19 +35,20 @@ async def evaluate(
     """An approval or a denial rests only on reads that began at most MAX_AGE_SECONDS before this was called.
 
     Any answer from after `held_since` is enough to keep the request pending, which makes a hold cheap.
-    Without `wait`, an answer that takes seconds raises NotReadyError.
+    Without `wait`, an answer that takes seconds raises NotReadyError. The controller then frees its worker, and
+    calls this again from the start once that read is done.
     `judge` may wrap `decide`, and must wait for nothing either.
     """
     fetched: dict[Question[Any], Known] = {}
-    asked = sources.resume(request)
-    held_since = min(held_since, asked)  # What it learned before it waited for a read need not be asked again to hold.
+    began = sources.resume(request)
+    held_since = min(held_since, began)  # What it learned before it waited for a read need not be asked again to hold.
     can_only_hold = False  # whether the current run of `decide` has used an old answer
 
     def look_up(question: Question[Any]) -> Any:
         nonlocal can_only_hold
         source = sources.of(question)
         cached = source.cached(question, request, policy)
-        if cached and source.cache_can_approve and cached.as_of >= asked - MAX_AGE_SECONDS:
+        if cached and source.cache_can_approve and cached.as_of >= began - MAX_AGE_SECONDS:
             return cached.answer
         if question in fetched:
             return fetched[question].answer
@@ -71,7 +72,7 @@ async def evaluate(
             fetched[question] = await sources.of(question).fetch(question, request, policy)
         except NotReadyError as slow:
             if not wait:
-                sources.suspend(request, asked, slow.ready)
+                sources.suspend(request, began, slow.ready)
                 raise
             await asyncio.wait([slow.ready])
             fetched.clear()

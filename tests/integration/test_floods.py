@@ -68,6 +68,10 @@ def test_large_requests_are_judged_again_when_their_large_node_changes(api, star
     wait_for(lambda: approver.metric("decisions_total", verdict="approve") == 40, "the approvals", timeout=60)
 
 
+def await_approval(api, name):
+    wait_for(lambda: api.state(name) == "Approved", f"the approval of {name}")
+
+
 def cpu_seconds(approver):
     return float(approver.get("/metrics")[1].partition("\nprocess_cpu_seconds_total ")[2].split()[0])
 
@@ -107,11 +111,12 @@ def test_a_node_that_keeps_waking_its_large_holds_gets_only_its_share_in_a_fleet
 
     with each_second(lambda number: api.put_node(node("big", *MANY[:499], labels={"flip": str(number)}))):
         wait_for(lambda: approver.metric("queue_depth") > 100, "the holds to be woken")
-        for cluster in (api, other):
-            approver.await_decision(cluster.file(bootstrap("honest")), "approve")
-            approver.await_decision(name := cluster.file(serving("honest", "honest")), "hold", "NodeNotFound")
+        for cluster in (api, other):  # The log is too long to poll.
+            await_approval(cluster, cluster.file(bootstrap("honest")))
+            name = cluster.file(serving("honest", "honest"))
+            wait_for(lambda: approver.metric("pending", reason="NodeNotFound"), "the hold")
             cluster.put_node(node("honest", "honest"))
-            approver.await_decision(name, "approve")
+            await_approval(cluster, name)
         began, cpu = time.monotonic(), cpu_seconds(approver)
         time.sleep(4)
         assert (cpu_seconds(approver) - cpu) / (time.monotonic() - began) < 0.6

@@ -161,7 +161,7 @@ async def test_eight_retries_run_a_second_and_a_flood_of_them_delays_no_other_gr
 
 @driven
 async def test_judging_again_is_paced_by_its_cost_and_delays_neither_a_new_key_nor_another_groups_hold():
-    rig = Rig(lambda key: Wait(on=(key.group,), cost=0.02 if key.group else 0.001))
+    rig = Rig(lambda key: Wait(on=(key.group,), cpu_seconds=0.02 if key.group else 0.001))
     await rig.add(*FLOOD, A)
     for _ in range(10):
         await rig.wake("flooder")
@@ -191,7 +191,7 @@ async def test_a_backlog_of_retries_is_not_paced_once_they_succeed():
 
 @driven
 async def test_a_backlog_of_holds_is_not_paced_once_they_are_approved():
-    rig = Rig(lambda key: Wait(on=("x",), cost=0.02) if now() == rig.began else Done())
+    rig = Rig(lambda key: Wait(on=("x",), cpu_seconds=0.02) if now() == rig.began else Done())
     await rig.add(*FLOOD)
     await rig.wake("x")
     assert len(rig.runs) == 2 * len(FLOOD)
