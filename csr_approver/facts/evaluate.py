@@ -52,7 +52,8 @@ async def evaluate(
             return cached.answer
         if question in fetched:
             return fetched[question].answer
-        if cached and cached.as_of >= held_since:
+        # An old answer can hold only if its source would announce a change.
+        if cached and cached.as_of >= held_since and source.topics(question, cached.answer, request) is not None:
             can_only_hold = True
             return cached.answer
         raise _MustFetchError(question)
