@@ -65,9 +65,9 @@ def test_discover_offers_the_modes_that_exist():
     assert [flag.type.choices for flag in main.params if flag.name == "discover"] == [tuple(MODES)]
 
 
-def test_only_yes_has_no_variable():
+def test_no_variable_answers_a_question_or_narrows_a_check():
     flags = [flag for command in COMMANDS.values() for flag in command.params if isinstance(flag, click.Option)]
-    assert {flag.name for flag in flags if not flag.envvar} == {"yes", "version"}
+    assert {flag.name for flag in flags if not flag.envvar} == {"yes", "selector", "version"}
 
 
 def test_kubectl_runs_the_plugin_and_its_bare_name_gives_help(shell):
@@ -179,6 +179,8 @@ def test_kubectl_reads_our_yaml_as_the_text_that_it_was(shell, tmp_path):
 
 
 def test_check_policy_gives_its_result_as_data_too():
-    result = CliRunner().invoke(main, ["check-policy", "-", "--strict", "-oyaml"], input="")
+    result = CliRunner().invoke(
+        main, ["check-policy", "-", "--strict", "-oyaml"], input="serving: {dnsNames: [worker-*]}"
+    )
     found = yaml.safe_load(result.stdout)
-    assert (result.exit_code, found["policies"][0]["changed"], len(found["warnings"])) == (1, [], 1)
+    assert (result.exit_code, found["policies"][0]["changed"], len(found["warnings"])) == (1, ["serving"], 1)
