@@ -43,7 +43,7 @@ class _Program(Command, click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            ctx.exit(super().invoke(ctx))
+            ctx.exit(super().invoke(ctx))  # click ignores what a command returns, and ours return the exit code.
         except ConfigError as error:
             output.error(str(error))
             ctx.exit(2)

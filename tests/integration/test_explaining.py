@@ -1,14 +1,17 @@
 """`status`, `explain`, audit lines and Events, live."""
 
 import json
+import time
 
 import pytest
 
+from csr_approver.text import timestamp
 from dev import approver, rbac
 from dev.api import CSRS, EVENTS
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
+from tests.support.startup import with_constants
 from tests.support.terminal import on_a_terminal
 
 CSR_EVENTS = f"{EVENTS}?fieldSelector=involvedObject.kind=CertificateSigningRequest"
@@ -48,12 +51,19 @@ def test_status_lists_what_is_pending_and_names_its_policy(command, policy_file)
     assert result.returncode == 0
 
 
-def test_status_reports_what_is_wrong_with_the_set_up(api, kubeconfig):
+def test_status_reports_what_is_wrong_with_the_set_up(api, kubeconfig, tmp_path):
     rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "signers"])
     rbac.revoke_review(api, "selfnodeserver", "system:nodes")
-    api.add_condition(api.file(renewal("n1", "unsigned")), "Approved", lastUpdateTime="2020-01-01T00:00:00Z")
-    api.add_condition(api.file(renewal("n1", "just-approved")), "Approved")
-    result = approver.run("status", "-o", "json", "--kubeconfig", kubeconfig)
+    api.add_condition(api.file(renewal("n1", "unsigned")), "Approved")
+    api.add_condition(api.file(renewal("n1", "not-yet-due")), "Approved", lastUpdateTime=timestamp(time.time() + 600))
+    result = approver.run(
+        "status",
+        "-o",
+        "json",
+        "--kubeconfig",
+        kubeconfig,
+        env=with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": -5}}),
+    )
     problems = {p["kind"]: p["message"] for p in json.loads(result.stdout)["clusters"][0]["problems"]}
     assert (result.returncode, list(problems)) == (1, ["MissingPermission", "NodesLackServingRole", "NotIssued"])
     assert "approve signers" in problems["MissingPermission"]
@@ -66,7 +76,7 @@ def test_what_status_and_explain_cannot_do_is_one_message(plane, command, tmp_pa
     for result, message in (
         (approver.run("status", "--kubeconfig", nobody), "missing permission: list certificatesigningrequests"),
         (command("explain", "absent"), "there is no CSR named absent"),
-        (command("status", "--deployed"), "install the chart, or pass --policy"),
+        (command("status", "--deployed"), "name its namespace with -n, or pass --policy"),
     ):
         assert (result.returncode, result.stderr.count("\n")) == (2, 1)
         assert message in result.stderr
@@ -186,7 +196,7 @@ def test_there_is_one_event_for_each_change_of_reason_and_none_for_an_approval(p
         controller.await_decision(name, "hold", "AddressNotOnNode")
     api.put_node(node("n1", "192.0.2.7"))
     controller.await_decision(name, "approve")
-    wait_for(lambda: controller.metric("events_total") == 2, "the Events")
+    wait_for(lambda: controller.metric("events_total") == 4, "the Events on the CSR and on its Node")
     assert controller.terminate() == 0
     assert reasons() == ["AddressNotOnNode", "NodeNotFound"]
     described = " ".join(plane.kubectl("describe", "csr", name).split())
@@ -209,7 +219,7 @@ def test_events_that_hang_delay_no_approval_and_their_queue_is_bounded(api, prox
     wait_for(lambda: controller.metric("pending", reason="NodeNotFound") == 110, "the verdicts")
     controller.await_decision(api.file(renewal("n1")), "approve")
     assert controller.metric("events_total", result="sent") == 0
-    assert 5 <= controller.metric("events_total", result="dropped") <= 10
+    assert 115 <= controller.metric("events_total", result="dropped") <= 120  # of two for each, beyond the first 100
 
 
 def test_a_retry_after_on_events_delays_only_events(api, proxy, start):

@@ -70,7 +70,7 @@ def test_as_reaches_every_cluster_and_the_controller(plane, admin, fleet_of, lau
     assert 'User "bob" cannot list' in admin("status", "--discover=secrets", "--discover-selector=a", "--as=bob").stderr
     assert 'User "bob" cannot list' in approver.run("status", *fleet, "--as=bob").stdout
     assert "pass --as too" in admin("status", "--as-group=system:masters").stderr
-    launch(*fleet, "--as=bob").await_message("missing permission: list certificatesigningrequests")
+    launch(*fleet, "--as=bob").await_message("missing permission: get certificatesigningrequests, list ")
 
 
 def test_request_timeout_limits_each_request_also_in_a_fleet(proxy, token, fleet_of):

@@ -87,10 +87,12 @@ def test_nodes_that_lack_the_serving_role_get_commands_that_work(plane, api, sta
     controller.await_message("nodes pass the serving review now")
 
 
-def test_an_unreachable_server_is_retried_and_fails_only_readiness(plane, launch, tmp_path):
+def test_an_unreachable_server_is_retried_and_fails_only_readiness(plane, launch, policy_file, tmp_path):
     url = f"https://127.0.0.1:{free_port()}"
-    controller = launch("--kubeconfig", plane.kubeconfig(tmp_path / "k", {"token": "t"}, server=url))
-    controller.wait_for(lambda: controller.metric("watch_restarts_total") >= 6, "retries")
+    controller = launch(
+        "--kubeconfig", plane.kubeconfig(tmp_path / "k", {"token": "t"}, server=url), "--policy", policy_file({})
+    )
+    controller.wait_for(lambda: controller.metric("api_requests_total") >= 6, "retries")
     (message,) = controller.messages("cannot connect")
     assert url in message
     assert (controller.get("/healthz")[0], controller.get("/readyz")[0], controller.metric("synced")) == (200, 503, 0)

@@ -43,7 +43,7 @@ from csr_approver.text import counted, listed, shown
 def status(node: str | None, output_format: Format, **flags: Any) -> int:
     """List the pending CSRs with their verdicts, and check the set-up.
 
-    It writes nothing. It exits 0 if nothing is held and nothing is wrong, else 1.
+    It writes nothing. It exits 0 if nothing is held and nothing is wrong, 2 if it cannot run, else 1.
     """
     selection = Selection.of_command(flags, or_defaults=True)
     try:
@@ -52,7 +52,9 @@ def status(node: str | None, output_format: Format, **flags: Any) -> int:
         results = Results(
             {}, True, [Problem("NoClusters", f"the fleet has no cluster, so nothing is approved: {error}")]
         )
-    (results.only or results).problems[:0] = loop.run(release_problems(selection.releases))
+    # `inspect` has found the releases. Their problems go first: a fleet's own, or else those of the one cluster.
+    affected = results.only or results
+    affected.problems = loop.run(release_problems(selection.releases)) + affected.problems
     if node and not output_format.is_data:
         output.line(f"Only the CSRs for the node {shown(node)}, or from it, are listed and counted.")
     return print_results(results, Status, output_format)

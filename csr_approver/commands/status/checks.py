@@ -28,7 +28,7 @@ Check = Callable[[Snapshot], AsyncIterator[Problem]]
 async def find_problems(snapshot: Snapshot) -> list[Problem]:
     await snapshot.sources()  # so that a Node that cannot be read is named, even if no CSR asks about it
     has_policy = snapshot.live_target.has_this_policy
-    checks = [check for check, needs_policy in _CHECKS.items() if has_policy or not needs_policy]
+    checks = [check for check in _CHECKS if has_policy or check not in _NEEDS_POLICY]
     found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
     return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
 
@@ -141,16 +141,18 @@ async def _policy(snapshot: Snapshot) -> AsyncIterator[Problem]:
         yield Problem("PolicyWarning", warning)
 
 
-# In the order of the report; each with whether it would mislead under a policy that is not the controller's.
-_CHECKS: dict[Check, bool] = {
-    _permissions: True,
-    _machines: True,
-    _controller: False,
-    signer_problems: False,
-    _left_to_others: True,
-    _user_names: False,
-    denials: False,
-    overrides: True,
-    _clock: False,
-    _policy: True,
-}
+# In the order of the report.
+_CHECKS: tuple[Check, ...] = (
+    _permissions,
+    _machines,
+    _controller,
+    signer_problems,
+    _left_to_others,
+    _user_names,
+    denials,
+    overrides,
+    _clock,
+    _policy,
+)
+# These would mislead under a policy that is not the controller's.
+_NEEDS_POLICY = {_permissions, _machines, _left_to_others, overrides, _policy}
