@@ -70,7 +70,7 @@ class Approver(Process):
 
     def audited(self, kind: str, name: str | None = None) -> list[Json]:
         lines = (line for line in self.lines() if line.get("kind") == kind)
-        return [line for line in lines if name in (None, line["request"]["name"])]
+        return [line for line in lines if name is None or name == line["request"]["name"]]
 
     def decisions(self, name: str | None = None) -> list[Json]:
         return self.audited("decision", name)

@@ -309,6 +309,16 @@ def a_pool_is_named_like_the_pods_of_a_headless_service(cluster):
 
 
 @scenario(Reason.SERVICE_ADDRESS)
+def a_headless_service_is_named_like_the_nodes_domain(cluster):
+    cluster.world["services"] = [service("lan", ip="None"), service("vault-internal", ip="None")]
+    requests = [cluster.kubelet(f"server{n}", f"server{n}", f"server{n}.lan", f"10.10.0.2{n}") for n in (1, 2)]
+    cluster.follow(requests[0], "If your nodes are really named so")
+    assert cluster.approves(*requests)
+    assert not cluster.approves(cluster.kubelet("vault-0", "vault-0.lan"))
+    assert not cluster.approves(cluster.kubelet("server3", "server3.vault-internal"))
+
+
+@scenario(Reason.SERVICE_ADDRESS)
 def the_nodes_network_overlaps_the_service_cidr(cluster):
     cluster.world |= {"services": [service("web", ip="10.10.0.99")], "service_cidrs": ("10.0.0.0/12",)}
     requests = pool(cluster, "w{}.corp.test")

@@ -146,11 +146,16 @@ def service_address(case: Case) -> Iterator[Fix]:
     yield deny_if_compromised(case)
     if "clusterIP" in kinds:
         return  # No policy gives a node one.
-    if claims.keys() == {case.node_name} and kinds == {"name"}:
+    if kinds == {"name"} and all(f"{name}.".startswith(f"{case.node_name}.") for name in claims):
+        lines = {"bootstrap": {"nodeNames": [*case.policy.bootstrap.node_names, _any_number(literal(case.node_name))]}}
+        if claims.keys() != {case.node_name}:
+            lines["serving"] = {
+                "dnsNames": [*serving.dns_names, *_patterns_for_the_rest(case, list(serving.dns_names))]
+            }
         yield Fix(
             "If your nodes are really named so, say in the policy which names may join. No other name then can, so "
             "list every pool's, as `csr-approver suggest-policy` does. Anyone who has a token can ask for them:",
-            {"bootstrap": {"nodeNames": [*case.policy.bootstrap.node_names, _any_number(literal(case.node_name))]}},
+            lines,
         )
     if kinds == {"range"}:
         networks = [str(ip_network((ip, 64 if ":" in ip else 24), strict=False)) for ip in case.x509.ips]

@@ -56,10 +56,15 @@ def claims(case: Case) -> dict[str, Claim] | Unknown:
 
 
 def _name_claim(case: Case, name: str, uses: tuple[ServiceUse, ...]) -> Claim | None:
-    if name == case.node_name and matches_any(case.policy.bootstrap.node_names, name, name):
+    node_name = case.node_name
+    is_expected = matches_any(case.policy.bootstrap.node_names, node_name, node_name)
+    if is_expected and name == node_name:
         return None
     if {"svc", "pod"}.intersection(name.split(".")[2:]):
         return Claim("name", "a name as cluster DNS gives to Services and pods")
+    # Or one headless Service named like the nodes' domain would hold them all, with no way out for the pool.
+    if is_expected and name.startswith(f"{node_name}.") and matches_any(case.policy.serving.dns_names, name, node_name):
+        return None
     # A younger Service does not count: anyone who may create one could stop a node's renewals by naming it so.
     registered = case.node.created if isinstance(case.node, Node) else 0
     older = next((use for use in uses if not registered or use.created <= registered), None)
