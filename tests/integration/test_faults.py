@@ -58,15 +58,15 @@ def test_the_api_server_is_down_at_our_start_and_later_killed(launch, tmp_path):
 
 FAULTS = {
     "a 410": (faults.stream(GONE), "watch", None, 3),
-    "a stream cut in mid-line": (faults.cut_in_mid_line(cleanly=False), "watch", WATCHED, 6),
-    "a stream ended in mid-line": (faults.cut_in_mid_line(cleanly=True), "watch", WATCHED, 6),
+    "a stream cut in mid-line": (faults.cut_in_mid_line(cleanly=False), "watch", WATCHED, 3),
+    "a stream ended in mid-line": (faults.cut_in_mid_line(cleanly=True), "watch", WATCHED, 3),
     "429 with Retry-After": (faults.status(429, retry_after=1), None, None, 12),
     "500 on reviews": (faults.status(500), "create", REVIEWS, 15),
     "503 on patches": (faults.status(503), "patch", None, 15),
     "a 401": (faults.status(401), None, None, 12),
     "dropped connections": (faults.hang_up, None, None, 12),
     "slow answers": (faults.slow(2), None, None, 30),
-    "answers slower than our timeout": (faults.slow(12), "patch", None, 3),
+    "patches slower than other requests may be": (faults.slow(12), "patch", None, 3),
     "patches whose answers are lost": (faults.lose_the_answer, "patch", None, 6),
 }
 
@@ -182,9 +182,9 @@ def test_a_csr_that_a_late_list_shows_as_pending_again_gets_no_second_audit_line
             client.clock.now = lambda: evaluation.request.created
             writer = Writer(client, Log(), lambda entry, _: written.append(entry))
             first, again = (Entry(Key("", evaluation.request.uid, "", "", 0, 0), "") for _ in range(2))
-            assert await writer.write(first, evaluation, 10)
+            assert await writer.write(first, evaluation, lambda: 10)
             proxy.inject(faults.lose_the_answer, "patch")
-            assert not await writer.write(again, evaluation, 10)
+            assert not await writer.write(again, evaluation, lambda: 10)
             writer.confirm(again.key, Request.from_json(api.csr(evaluation.request.name)))
             assert written == [first]
 

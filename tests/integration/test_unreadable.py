@@ -3,11 +3,12 @@
 import json
 
 from dev.api import CSRS, NODES
-from dev.approver import run
+from dev.approver import Approver, run
 from dev.cluster_api import cluster, machine
 from dev.discovery import put_cluster
 from dev.objects import bootstrap, node, renewal, serving
 from tests.support import proxy as faults
+from tests.support.startup import with_fault_in_the_store
 from tests.support.unreadable import stored_nested
 
 
@@ -62,3 +63,13 @@ def test_an_answer_that_no_api_server_could_have_stored_fails_only_that_list(api
     approver = launch("--kubeconfig", proxy.kubeconfig)
     approver.await_message("larger than the limit of 12 MiB")
     approver.await_decision(api.file(renewal("n1")), "approve")
+
+
+def test_an_error_in_our_own_code_is_logged_as_ours_with_its_traceback(api, kubeconfig, tmp_path):
+    api.file(renewal("n1", "odd"))
+    environment = with_fault_in_the_store(tmp_path, "odd")
+    with Approver(tmp_path / "log", "--kubeconfig", kubeconfig, env=environment) as approver:
+        approver.ready().await_decision(api.file(renewal("n1")), "approve")
+        assert len(approver.messages("a fault in csr-approver")) == 1
+        assert ("Traceback" in approver.output, "KeyError" in approver.output) == (True, True)
+        assert (approver.messages("malformed"), api.state("odd")) == ([], "Pending")

@@ -21,6 +21,15 @@ def with_constants(folder, constants):
     return _running(folder, "".join(lines))
 
 
+def with_fault_in_the_store(folder, name):
+    """Our own code raises KeyError for the CSR of that name."""
+    code = (
+        "from csr_approver.controller.store import Store\nput = Store.put\n"
+        f"Store.put = lambda self, request: {{}}['ours'] if request.name == {name!r} else put(self, request)\n"
+    )
+    return _running(folder, code)
+
+
 def with_clock_ahead(folder, seconds):
     return _running(folder, f"import time\nreal = time.time\ntime.time = lambda: real() + {seconds}\n")
 
