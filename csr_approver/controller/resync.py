@@ -12,7 +12,8 @@ from csr_approver.kube.informer import Informer
 
 RESYNC_SECONDS = 600  # Each held CSR is reconciled about this often, which keeps its Event alive.
 RESYNC_STEP_SECONDS = 10
-_SOONER_FOR_NEW_HOLDS = 6  # times
+# A new hold may rest on a list from just before its Node registered, and a lagging watch would never wake it.
+_SOONER_FOR_NEW_HOLDS = 6  # times, which makes 10 s of the usual 60
 
 
 async def resync(

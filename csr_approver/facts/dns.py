@@ -10,7 +10,7 @@ from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
-from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Known, NotReadyError, Source
+from csr_approver.facts.source import Connection, Known, NotReadyError, Source
 from csr_approver.kube.clock import loop_time
 
 _NODES_AT_ONCE = 64
@@ -29,9 +29,7 @@ class Dns(Source):
         self._slots = asyncio.Semaphore(_NODES_AT_ONCE)
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        known = self._cache.get((request.node_name, question.subject, policy.serving.nameservers))
-        # Nothing tells us when a record changes, so an old answer is not even a reason to go on holding.
-        return known if known and loop_time() - known.as_of < MAX_AGE_SECONDS else None
+        return self._cache.get((request.node_name, question.subject, policy.serving.nameservers))
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
         node = request.node_name

@@ -140,7 +140,7 @@ class Polled(Source, Generic[T]):
 
     _reading: asyncio.Task[None] | None = None
     _found: T | Unknown
-    _began = _ended = -math.inf  # of the last read
+    _began = -math.inf  # of the last read
 
     async def read(self) -> T:
         """Raises ApiError."""
@@ -149,25 +149,16 @@ class Polled(Source, Generic[T]):
     def answer(self, question: Question[Any], found: T, policy: Policy) -> Any:
         raise NotImplementedError
 
-    def holds(self, question: Question[Any], answer: Any) -> bool:
-        """Whether this answer could be what holds a request. A hold for another reason reads nothing again."""
-        return True
-
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        if self._ended == -math.inf:
+        if self._began == -math.inf:
             return None
         answer = self._found if isinstance(self._found, Unknown) else self.answer(question, self._found, policy)
-        if loop_time() - self._ended >= MAX_AGE_SECONDS and self.topics(question, answer, request) is None:
-            return None
         return Known(answer, self._began)
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read())
         raise NotReadyError(self._reading)
-
-    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
-        return None if isinstance(answer, Unknown) or self.holds(question, answer) else ()
 
     async def _read(self) -> None:
         began = loop_time()
@@ -178,7 +169,7 @@ class Polled(Source, Generic[T]):
         except Exception as error:
             self._found = Unknown(f"a fault in csr-approver ({type(error).__name__})")
             self.connection.observer.crashed(error)
-        self._began, self._ended = began, loop_time()
+        self._began = began
 
 
 def describe_failed_read(error: ApiError) -> str:

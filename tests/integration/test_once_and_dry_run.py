@@ -18,7 +18,10 @@ def test_once_exits_0_only_if_nothing_is_held(api, kubeconfig):
     api.file(serving("n1", "n1", name="serving"))
     assert once() == (1, "2 pending CSRs: 1 approved, 0 denied, 1 held (1 NodeNotFound), 0 ignored\n")
     assert api.states() == {"renewal": "Approved", "serving": "Pending"}
-    assert [event["reason"] for event in api.items(EVENTS)] == ["NodeNotFound"]
+    assert sorted((event["involvedObject"]["kind"], event["reason"]) for event in api.items(EVENTS)) == [
+        ("CertificateSigningRequest", "NodeNotFound"),
+        ("Node", "NodeNotFound"),
+    ]
     api.put_node(node("n1", "n1"))
     assert once() == (0, "1 pending CSR: 1 approved, 0 denied, 0 held, 0 ignored\n")
 
@@ -46,9 +49,9 @@ def test_once_stops_for_a_missing_permission(api, proxy):
     assert "missing permission: patch certificatesigningrequests/approval" in result.stderr
 
 
-def test_once_gives_up_on_a_server_that_keeps_failing(proxy):
+def test_once_gives_up_on_a_server_that_keeps_failing(proxy, policy_file):
     proxy.inject(faults.status(503))
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, "--policy", policy_file({}))
     assert result.returncode == 2
     assert "error: gave up after 30 s" in result.stderr
 
@@ -64,7 +67,8 @@ def test_a_long_backlog_has_a_progress_bar_on_a_terminal(api, proxy):
 
 
 def test_a_dry_run_writes_nothing_and_needs_no_right_to(api, proxy, start, policy_file):
-    rbac.service_account(api, "csr-approver", [rbac.APPROVER_RULES[key] for key in ("csrs", "reviews", "nodes")])
+    writing = ("approval", "signers", "events", "leases")
+    rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key not in writing])
     api.put_node(node("n1", "n1"))
     policy = {"serving": {"staleAfterSeconds": 0}}
     controller = start("--dry-run", "--leader-elect", kubeconfig=proxy.kubeconfig, policy=policy)

@@ -6,7 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from csr_approver.core.facts import ApiServerEndpoints, MachinesNamed, Review, ReviewOf
+from csr_approver.core.facts import (
+    ApiServerEndpoints,
+    MachinesNamed,
+    Review,
+    ReviewOf,
+    ServiceRanges,
+    ServicesWith,
+    Unknown,
+)
 from csr_approver.core.machine import ClusterKey
 from csr_approver.core.request import Request
 from csr_approver.facts.evaluate import evaluate
@@ -27,10 +35,11 @@ IP = "192.0.2.7"
 
 
 class Endpoints(Polled):
-    questions, reads, error = (ApiServerEndpoints,), 0, None
+    questions, reads, takes, error = (ApiServerEndpoints,), 0, 0, None
 
     async def read(self):
         self.reads += 1
+        await sleep(self.takes)
         if self.error:
             raise self.error
         return ("192.0.2.1",)
@@ -38,8 +47,18 @@ class Endpoints(Polled):
     def answer(self, question, found, policy):
         return found
 
-    def holds(self, question, answer):
-        return False
+    def topics(self, question, answer, request):
+        return None if isinstance(answer, Unknown) else ()
+
+
+class SlowServices(Endpoints):
+    questions = (ServicesWith, ServiceRanges)
+
+    def answer(self, question, found, policy):
+        return ()
+
+    def topics(self, question, answer, request):
+        return None
 
 
 class Rig:
@@ -61,7 +80,7 @@ class Rig:
     async def reason(self, csr, queued_for=0, **options):
         """As the controller does it, which begins again after each wait."""
         request = Request.from_json(csr | {"metadata": csr["metadata"] | {"uid": csr["metadata"]["name"]}})
-        for _ in range(4):
+        for _ in range(6):
             try:
                 return (await evaluate(request, POLICY, self.sources, wait=False, **options)).decision.reason
             except NotReadyError as slow:
@@ -146,7 +165,7 @@ async def test_a_source_with_no_watch_shares_its_read_and_reads_again_only_for_a
     rig.endpoints.error.request = Permission("get", NODES)
     assert (await rig.reason(serving("n1", IP)), rig.endpoints.reads) == ("APIServerUnknown", 2)
     rig.endpoints.error = None
-    await sleep(10)
+    await sleep(11)
     assert await rig.reason(serving("n1", IP), held_since=began) == "AutoApproved"
 
 
@@ -167,3 +186,14 @@ async def test_a_cluster_sees_and_hears_of_only_the_machines_whose_spec_names_it
     assert await after(server.objects["w1"]) == (["old", "w1"], [])
     assert await after(machine("w1", "new")) == (["new", "w1"], ["new", "old", "w1"])
     assert await after(machine("w1", cluster="green")) == ([], ["new", "w1"])
+
+
+@pytest.mark.parametrize(("error", "reason"), [(None, "AutoApproved"), (ApiError(0, "no answer"), "APIServerUnknown")])
+@driven
+async def test_slow_reads_do_not_age_each_other_out(error, reason):
+    rig, services = await Rig(node("n1", IP)).start(60), SlowServices(Connection(None, None))
+    rig.sources = rig.sources.replacing(services)
+    rig.server.page_takes, rig.endpoints.takes, services.takes = 11, 11, 30
+    rig.endpoints.error = services.error = error
+    assert await rig.reason(serving("n1", IP)) == reason
+    assert (rig.reads, rig.endpoints.reads, services.reads) == ((2, 0), 1, 1)
