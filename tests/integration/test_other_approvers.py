@@ -5,6 +5,7 @@ import time
 from dev import approver as commands
 from dev.objects import bootstrap, node, renewal, serving
 from tests.support import proxy as faults
+from tests.support.helm import render
 from tests.support.status import Report
 
 
@@ -55,6 +56,21 @@ def test_an_approval_from_before_the_policy_is_no_override_even_if_we_hear_of_it
     api.add_condition(after, "Approved", lastUpdateTime="2001-01-01T00:00:00Z")
     approver.await_message(f"someone else approved {after}")
     assert approver.metric("overridden_total") == 1
+
+
+def test_status_leaves_out_an_approval_from_before_the_installed_policy(plane, api, token):
+    config_maps = "/api/v1/namespaces/kube-system/configmaps"
+    api.call("POST", config_maps, render({}).policy_map)
+    try:
+        api.add_condition(api.file(bootstrap("n1", "before")), "Approved")
+        time.sleep(1)  # Times are recorded to the second.
+        strict = {"data": {"policy.yaml": "bootstrap: {nodeNames: [worker]}"}}
+        api.call("PATCH", f"{config_maps}/csr-approver", strict)
+        api.add_condition(api.file(bootstrap("n2", "after")), "Approved")
+        said = Report("--kubeconfig", plane.admin_kubeconfig).said("Overridden")
+    finally:
+        api.call("DELETE", f"{config_maps}/csr-approver")
+    assert "1 CSR that this policy holds for NodeNameNotAllowed (after)" in said
 
 
 def test_a_condition_dated_in_the_year_0000_stops_neither_status_nor_the_controller(api, kubeconfig, start):
