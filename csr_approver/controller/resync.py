@@ -30,7 +30,7 @@ async def resync(
         if held:
             _list_again(facts(), newest_hold=max(key.first_seen for key in held))
         if store.dropped and store.has_room:
-            csrs.relist()
+            csrs.request_relist()
 
 
 def _list_again(informers: list[Informer[Any]], newest_hold: float) -> None:

@@ -135,7 +135,7 @@ class Runner:
             self._client.credentials = target.credentials
             for informer in self._own_informers():
                 if not informer.synced:
-                    informer.relist()
+                    informer.request_relist()
             self._enqueue_all()  # Those that the old credentials failed need not wait out their backoff.
         if target.policy.digest != old.policy.digest:
             self._policy_changed.set()
@@ -189,7 +189,7 @@ class Runner:
     def _change_signers(self, signers: tuple[str, ...]) -> None:
         for entry in [entry for entry in self.store if entry.key.signer not in signers]:
             self.store.remove(entry.key.uid)
-        self._csrs.relist()
+        self._csrs.request_relist()
 
     def _restarted(self, resource: Resource) -> None:
         self._metrics.count("watch_restarts", resource.plural)

@@ -127,7 +127,7 @@ class Informer(Generic[T]):
             self._list_task = asyncio.create_task(self._list())
         return self._list_task
 
-    def relist(self) -> None:
+    def request_relist(self) -> None:
         """Has `run` list again: after the list in flight, and without waiting out a backoff."""
         self._wants_list.set()
 
@@ -193,7 +193,7 @@ class Informer(Generic[T]):
 
     def _list_failed(self, error: ApiError) -> None:
         if self.error is None:
-            self.relist()  # Whoever asked for this list, `run` now repeats it until it works.
+            self.request_relist()  # Whoever asked for this list, `run` now repeats it until it works.
         self.error = error
         self.client.reconnect()
         self._observer.failed("list", self.resource, error)

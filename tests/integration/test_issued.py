@@ -13,6 +13,7 @@ from cryptography import x509
 from dev import approver as commands
 from dev import pki
 from dev.api import CSRS
+from dev.discovery import put_secret
 from dev.objects import BOOTSTRAP_USER, bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from dev.programs import ROOT, program
@@ -118,15 +119,14 @@ def test_what_a_requester_writes_in_managed_fields_is_not_logged_and_hides_no_la
 def test_a_changed_ca_neither_loses_nor_repeats_a_line(plane, api, token, launch, tmp_path):
     def trust(*authorities):
         data = b64encode(b"".join(authority.pem for authority in authorities)).decode()
-        plane.kubeconfig(tmp_path / "next", {"token": token}, certificate_authority_data=data)
-        (tmp_path / "next").rename(folder / "blue.kubeconfig")
+        kubeconfig = plane.kubeconfig(tmp_path / "next", {"token": token}, certificate_authority_data=data)
+        put_secret(api, "changed-ca", "blue", {"kubeconfig": kubeconfig.read_text()}, labels={"changed": "ca"})
 
-    (folder := tmp_path / "fleet").mkdir()
     api.put_node(node("n1"))
     held = api.file(bootstrap("n1", "held-before-the-start"))
     time.sleep(2)  # The API server's times are whole seconds.
     trust(plane.authority)
-    approver = launch("--kubeconfig-dir", folder).ready()
+    approver = launch("--kubeconfig", plane.admin_kubeconfig, "--discover=secrets", "--discover-selector=changed=ca")
     approver.await_decision(held, "hold")
 
     trust(pki.Authority())

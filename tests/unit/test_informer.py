@@ -154,7 +154,7 @@ async def test_a_list_that_is_asked_for_during_another_follows_it():
     rig = Rig()
     rig.server.page_takes = 10
     await rig.start()
-    rig.informer.relist()
+    rig.informer.request_relist()
     await sleep(100)
     assert [b - a for a, b in pairwise(rig.server.times("list"))] == [30]
 
