@@ -84,6 +84,7 @@ class Cluster:
 
     def add_pod_network(self, machine):
         machine.add_pod_network(self.kubeconfig)
+        retried(self.kubectl, f"get node {machine.name}")  # `kubeadm join` does not wait for it.
         self.kubectl(f"wait --for=condition=Ready node/{machine.name} --timeout={PATIENCE}s")
 
     def worker(self, name):

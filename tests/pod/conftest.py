@@ -29,7 +29,8 @@ def pytest_cmdline_main(config):
             make_disk(disk := Path(folder, "disk"))
         except MissingProgramError as error:
             raise pytest.UsageError(error) from None
-        return sandbox.run(config.invocation_params.args, **{DISK: str(disk)})
+        environment = {DISK: str(disk), "HYPOTHESIS_STORAGE_DIRECTORY": "/run"}  # The checkout is read-only there.
+        return sandbox.run(config.invocation_params.args, **environment)
 
 
 @pytest.fixture(scope="module")

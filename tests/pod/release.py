@@ -101,7 +101,7 @@ def assert_logs_fail(cluster, machine, pod):
 
 
 def await_logs(cluster, pod):
-    return retried(cluster.kubectl, f"logs {pod}")
+    return retried(cluster.kubectl, f"logs {pod} | grep .")
 
 
 def joins_approved_by(cluster):

@@ -68,7 +68,7 @@ def release(cluster):
 def test_after_the_readmes_steps_the_api_server_verifies_each_kubelet(cluster):
     worker = cluster.worker("worker-1")
     pod = cluster.run_pod(worker)
-    assert cluster.kubectl(f"logs {pod}") == "hello\n"
+    assert await_logs(cluster, pod) == "hello\n"
 
     switch = "sed -i 's/^serverTLSBootstrap:.*/serverTLSBootstrap: {}/' /var/lib/kubelet/config.yaml"
     worker.shell(f"{switch.format('false')}; systemctl restart kubelet")  # It then signs its own certificate.
@@ -121,7 +121,7 @@ def test_a_node_whose_ip_changes_heals(cluster, release):
     worker.shell("systemctl start kubelet")
     until(lambda: worker.address in str(cluster.api.call("GET", f"{NODES}/worker-1")["status"]), "the new address")
     assert await_logs(cluster, pod) == "hello\n"
-    assert "Well" in cluster.shell("csr-approver certificates worker-1")
+    assert "Well" in retried(cluster.shell, "csr-approver certificates worker-1")
 
 
 def test_a_rebuilt_node_joins_again_by_the_guide_and_we_approve_it(cluster, release):
