@@ -16,6 +16,7 @@ TOOLS = ROOT / ".tools"
 # Read now, because the tests clear every KUBE* variable.
 _ASSETS = os.environ.get("KUBEBUILDER_ASSETS")
 KUBERNETES_VERSION = os.environ.get("K8S_VERSION", "1.34.3")
+HAS_SERVICE_CIDRS = int(KUBERNETES_VERSION.split(".")[1]) >= 33
 
 _KUBERNETES = (f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}")
 _CONDA = {

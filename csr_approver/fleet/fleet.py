@@ -66,7 +66,8 @@ class Fleet:
         configs, warning, is_healthy = clusters
         if configs is None:
             self.is_healthy = False
-            self._warn(f"{warning}; the clusters stay as they are", self._warnings[1])
+            meanwhile = "the clusters stay as they are" if self._supervisors else "nothing is approved meanwhile"
+            self._warn(f"{warning}; {meanwhile}", self._warnings[1])
             return
         self._warn(warning, _too_few_files(len(configs)))
         for name in self._loader.problems.keys() - configs.keys():

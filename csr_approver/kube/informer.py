@@ -195,7 +195,8 @@ class Informer(Generic[T]):
         if self.error is None:
             self.request_relist()  # Whoever asked for this list, `run` now repeats it until it works.
         self.error = error
-        self.client.reconnect()
+        if error.status != 404:  # An older server lacks some APIs, and is well.
+            self.client.reconnect()
         self._observer.failed("list", self.resource, error)
 
     # The watch

@@ -71,6 +71,8 @@ class _Reader:
                 fields[key] = await self._value()
         async for _ in self._chunks:  # Only a connection that was read to its end is used again.
             pass
+        if str(fields.get("kind")).endswith("List"):
+            fields.setdefault("items", None)  # Kubernetes 1.30 leaves them out of an empty list of admission policies.
         if fields["items"] is not None:
             raise ValueError("items is not a list")
         return fields

@@ -56,9 +56,9 @@ class RateLimitedWarnings:
 
     def observe(self, call: Call) -> None:
         """One good page does not show that a list works, nor an accepted watch that it delivers: `synced` does."""
-        # Whoever asked deals with an object that is missing or has changed, but not with a missing place for them.
-        missing_object = call.status == 404 and call.verb in ("get", "update", "patch")
-        if call.error and call.status not in (409, 410) and not missing_object:
+        # Whoever asked deals with an object or an API that is missing, but not with a missing place to create one in.
+        is_missing = call.status == 404 and call.verb != "create"
+        if call.error and call.status not in (409, 410) and not is_missing:
             if call.verb != "watch":  # A watch that is cut is often routine, so it reports its own failures.
                 self.failed(call.verb, call.resource, call.error)
         elif self._known and call.verb not in _READS:

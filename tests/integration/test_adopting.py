@@ -15,6 +15,7 @@ from dev.api import CSRS, EVENTS, in_parallel
 from dev.approver import run
 from dev.controlplane import API_IP, API_NAME
 from dev.objects import CONTROL_PLANE, serving
+from dev.programs import HAS_SERVICE_CIDRS
 from tests.support.clusters import SHAPES, kubeadm, typed_node, vsphere
 from tests.support.dns_server import DnsServer
 from tests.support.helm import CHART, RELEASED_CHARTS, helm, render
@@ -194,7 +195,7 @@ def test_a_services_address_is_held_and_is_never_learned(api, plane, tmp_path):
         assert yaml.safe_load(render(values).policy) == yaml.safe_load(honest)
         (cause,) = preflight(plane.admin_kubeconfig, "--policy", values)[1]["causes"]
         assert (cause["reason"], cause["nodes"]) == ("ServiceAddress", ["k8s-worker-9"])
-        dump = plane.kubectl("get", "nodes,services,servicecidrs", "-A", "-o", "yaml")
+        dump = plane.kubectl("get", "nodes,services" + ",servicecidrs" * HAS_SERVICE_CIDRS, "-A", "-o", "yaml")
         assert yaml.safe_load(run("suggest-policy", "-f", "-", stdin=dump).stdout) == yaml.safe_load(honest)
     finally:
         api.call("DELETE", f"{SERVICES}/vault")

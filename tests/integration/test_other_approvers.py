@@ -76,7 +76,7 @@ def test_status_leaves_out_an_approval_from_before_the_installed_policy(plane, a
 def test_a_condition_dated_in_the_year_0000_stops_neither_status_nor_the_controller(api, kubeconfig, start):
     approver = start()
     for kind in ("Approved", "Denied"):
-        approver.await_decision(name := api.file(serving("n1", "127.0.0.1", name=kind.lower())), "hold")
+        approver.await_decision(name := api.file(serving(kind.lower(), "127.0.0.1", name=kind.lower())), "hold")
         api.add_condition(name, kind, lastUpdateTime="0000-06-01T00:00:00Z")
         assert api.csr(name)["status"]["conditions"][0]["lastUpdateTime"].startswith("0000")
     approver.await_message("someone else approved approved")

@@ -8,6 +8,7 @@ from dev import rbac
 from dev.api import NODES
 from dev.approver import run
 from dev.objects import CONTROL_PLANE, node, serving
+from dev.programs import HAS_SERVICE_CIDRS
 from tests.support import proxy as faults
 from tests.support.creating import PUBLIC, created
 from tests.support.unreadable import stored_nested
@@ -37,9 +38,10 @@ def test_no_node_gets_a_services_address_until_the_service_is_gone(api, start):
             "a name of Service default/vault-internal": kubelet(api, "v-0.vault-internal", "v-0.vault-internal"),
             "the ClusterIP of Service default/vault": kubelet(api, "n1", vault["spec"]["clusterIP"]),
             "the ClusterIP of Service default/kubernetes": kubelet(api, "cp", "10.96.0.1", labels=CONTROL_PLANE),
-            "in the ServiceCIDR 10.96.0.0/16": kubelet(api, "n2", "10.96.0.2"),
             "the load balancer IP": kubelet(api, "n3", VIP),
         }
+        if HAS_SERVICE_CIDRS:
+            held["in the ServiceCIDR 10.96.0.0/16"] = kubelet(api, "n2", "10.96.0.2")
         for words, name in held.items():
             assert words in approver.await_decision(name, "hold", "ServiceAddress")["msg"]
         approver.await_decision(kubelet(api, "honest", "honest", "10.10.0.21"), "approve")
@@ -113,7 +115,8 @@ def test_cluster_info_as_installers_write_it(plane, api, token):
 
 
 def test_services_come_from_the_files_too(plane, api):
-    name = kubelet(api, "n1", "10.96.0.2")
-    for kinds, reason in (("csr,nodes,services,servicecidrs", "ServiceAddress"), ("csr,nodes", "AutoApproved")):
+    ip, services = ("10.96.0.2", "services,servicecidrs") if HAS_SERVICE_CIDRS else ("10.96.0.1", "services")
+    name = kubelet(api, "n1", ip)
+    for kinds, reason in ((f"csr,nodes,{services}", "ServiceAddress"), ("csr,nodes", "AutoApproved")):
         result = run("explain", name, "-f", "-", "-o", "json", stdin=plane.kubectl("get", kinds, "-A", "-o", "yaml"))
         assert json.loads(result.stdout)["ifAllowed"]["reason"] == reason

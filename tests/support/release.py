@@ -56,4 +56,5 @@ class Release:
     def remains(self):
         kinds = "deploy,svc,cm,sa,pdb,netpol,role,rolebinding,clusterrole,clusterrolebinding"
         kinds += ",validatingadmissionpolicy,validatingadmissionpolicybinding"
-        return self.plane.kubectl("get", kinds, "-A", f"-lapp.kubernetes.io/instance={self.name}", "-oname").split()
+        names = self.plane.kubectl("get", kinds, "-A", f"-lapp.kubernetes.io/instance={self.name}", "-oname").split()
+        return [name for name in names if not name.endswith("/<unknown>")]  # 1.30 prints some empty lists so.

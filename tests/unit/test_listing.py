@@ -29,6 +29,12 @@ def test_it_gives_each_item_and_the_metadata_in_either_order(items, metadata, si
     assert read(data, size) == (metadata, items or [])
 
 
+def test_only_a_list_may_leave_out_its_items():
+    assert read(b'{"kind": "ValidatingAdmissionPolicyBindingList", "metadata": {}}', 100) == ({}, [])
+    with pytest.raises(KeyError):
+        read(b'{"kind": "Status", "metadata": {}}', 100)
+
+
 WHOLE = b'{"metadata": {}, "items": [{"a": "b"}, {}]}'
 
 

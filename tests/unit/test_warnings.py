@@ -32,10 +32,10 @@ def test_what_the_caller_expects_is_no_problem():
     assert lines_for([200, 409, 410]) == []
 
 
-def test_a_list_that_is_not_found_is_a_problem():
-    assert lines_for([404], "list") == [
-        "cannot list nodes on the API server at https://api.invalid: 404; retrying with backoff"
-    ]
+def test_a_list_that_is_not_found_is_left_to_whoever_asked():
+    """An informer reports it. For ServiceCIDRs it only means an older server."""
+    assert lines_for([404], "list") == []
+    assert len(lines_for([404], "create")) == 1
 
 
 def test_one_good_page_does_not_say_that_a_failing_list_works_again():

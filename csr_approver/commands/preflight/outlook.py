@@ -30,7 +30,10 @@ async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Pr
             yield problem
     try:
         if snapshot.client and not await permissions.nodes_may_serve(snapshot.client, policy):
-            yield Problem("NodesLackServingRole", f"without the chart, {permissions.describe_serving_role(policy)}")
+            lack = permissions.describe_serving_role(policy)
+            yield Problem(
+                "NodesLackServingRole", f"installing the chart fixes this one. Only if you run without it: {lack}"
+            )
     except ApiError as error:
         yield Problem("NotChecked", f"whether nodes have the role for the access review is unknown: {error}")
 
