@@ -61,10 +61,13 @@ def retries(options: Options) -> Iterator[Result]:
         with _behind(proxy, plane) as approver:
             approver.wait_for(lambda: approver.metric("pending", reason="NotAuthorized") == size, "the verdicts", 120)
             refused = _requests_a_second(proxy)
-    for work, rate in (("renewals whose patches fail", failing), ("nodes whose reviews are refused", refused)):
-        yield Result(
-            f"{size} {work}: requests a second, Events and Lease included", f"{rate:.1f}", "at most 10", rate <= 10
-        )
+    # A retry takes one token. That of a failed patch makes two requests, since it needs a new access review.
+    for who, rate, most in (
+        ("renewals whose patches fail", failing, 18),
+        ("nodes whose reviews are refused", refused, 10),
+    ):
+        work = f"{size} {who}: requests a second, Events and Lease included"
+        yield Result(work, f"{rate:.1f}", f"at most {most}", rate <= most)
 
 
 def _behind(proxy: Proxy, plane: ControlPlane) -> Approver:

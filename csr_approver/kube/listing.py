@@ -32,11 +32,18 @@ async def list_objects(
     tokens: set[int] = set()
     while True:
         max_silence = _MAX_SILENCE if paging else None
-        async with client.stream("list", resource, query | paging, _PAGE_TIMEOUT, max_silence) as chunks:
-            with well_formed(resource):
-                metadata = (await _Reader(chunks).read_list(on_object))["metadata"]
-                token = str(metadata.get("continue") or "")
-                on_page(metadata)
+        try:
+            async with client.stream("list", resource, query | paging, _PAGE_TIMEOUT, max_silence) as chunks:
+                with well_formed(resource):
+                    metadata = (await _Reader(chunks).read_list(on_object))["metadata"]
+                    token = str(metadata.get("continue") or "")
+                    on_page(metadata)
+        except ApiError as error:
+            # While its cache lags, the API server reads a first page from etcd, but times out on a later one.
+            if error.status != 504 or "continue" not in paging:
+                raise
+            paging = {}
+            continue
         if not token:
             return
         if hash(token) in tokens:

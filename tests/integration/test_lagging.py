@@ -31,7 +31,9 @@ def cached_names(api, path):
 
 def test_while_nodes_lag_forged_requests_are_held_and_honest_ones_served(plane, api, launch, kubeconfig, tmp_path):
     api.put_node(node("thief", "192.0.2.7"))
-    constants = {"kube.informer": {"RELIST_SECONDS": 6}, "controller.resync": {"RESYNC_STEP_SECONDS": 1}}
+    constants = {"kube.informer": {"RELIST_SECONDS": 6, "_RELIST_FACTOR": 1}}
+    constants["controller.resync"] = {"RESYNC_STEP_SECONDS": 1}
+    constants["kube.listing"] = {"PAGE_SIZE": 2}  # The lagging cache refuses a later page.
     approver = launch("--kubeconfig", kubeconfig, env=with_constants(tmp_path, constants)).ready()
     plane.relay.lag(NODES_PREFIX)
     api.put_node(node("owner", "192.0.2.7"))
