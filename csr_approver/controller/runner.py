@@ -18,7 +18,7 @@ from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.reasons import Reason
-from csr_approver.core.request import Request
+from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection
 from csr_approver.facts.sources import live_sources
@@ -41,6 +41,7 @@ from csr_approver.token_bucket import TokenBucket
 BACKGROUND_REQUESTS_PER_SECOND = 8
 # Stopping takes at most 12 s: for the keys in progress, unanswered patches, Events, and the Lease.
 _DRAIN_SECONDS, _CONFIRM_SECONDS, _EVENT_SECONDS, _RELEASE_SECONDS = 7, 1, 1, 3
+_BY_SIGNER = [{"fieldSelector": f"spec.signerName={signer}"} for signer in (CLIENT_SIGNER, SERVING_SIGNER)]
 
 
 class Settings(NamedTuple):
@@ -81,8 +82,10 @@ class Runner:
         self.store = Store(client, on_change=self._enqueue, on_remove=self._removed)
         self._outcomes = OutcomeLog(self.log, client.clock.now, self._is_leading, history or History())
         observer = Observer(self._worked, self._failed, self._restarted, self.log.warning, self.warnings.crashed)
-        # A field selector cannot name two signers, so those of other signers are skipped here.
-        self._csrs = Informer(client, CSRS, transform=self._read, index=self, observer=observer, key=itemgetter("uid"))
+        # A field selector cannot name two signers, so the one watch brings every CSR, and `_read` skips the others.
+        self._csrs = Informer(
+            client, CSRS, transform=self._read, index=self, observer=observer, key=itemgetter("uid"), parts=_BY_SIGNER
+        )
         self._sources = live_sources(Connection(client, target.machines, self._scheduler.wake, observer))
         reviews = self._sources.get(Reviews)
         reviews.on_answer = self._reviewed

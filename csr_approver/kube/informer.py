@@ -8,7 +8,7 @@ newer.
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -19,7 +19,7 @@ from csr_approver.kube.clock import loop_time
 from csr_approver.kube.listing import list_objects
 from csr_approver.kube.parsing import Outline
 from csr_approver.kube.resources import Resource
-from csr_approver.tasks import backoff, cancel
+from csr_approver.tasks import backoff, cancel, in_parallel
 from csr_approver.text import printable, shown
 
 T = TypeVar("T")
@@ -95,15 +95,19 @@ class Informer(Generic[T]):
         query: Json | None = None,
         observer: Observer | None = None,
         key: Callable[[Json], str] = namespaced_name,
+        parts: Sequence[Json] = ({},),
     ) -> None:
-        """`transform` gives None for an object that the index should not hold. `key` gets an object's metadata."""
+        """`transform` gives None for an object that the index should not hold. `key` gets an object's metadata.
+
+        `parts` are selectors that are listed side by side, so that a flood under one hides nothing under another.
+        """
         self.resource = resource
         self.as_of = -math.inf  # when the last whole list began, by the event loop's clock
         self.period: float = RELIST_SECONDS  # between lists, where they are repeated
         self.error: ApiError | None = None  # of the last list
         self._watch_error: ApiError | None = None
         self.client, self._query, self._observer = client, query or {}, observer or Observer()
-        self._transform, self._index, self._key = transform, index, key
+        self._transform, self._index, self._key, self._parts = transform, index, key, parts
         self._list_task: asyncio.Task[None] | None = None
         self._running_list: _RunningList | None = None
         self._watch_task: asyncio.Task[None] | None = None
@@ -174,8 +178,13 @@ class Informer(Generic[T]):
                     self._end_watch()
             running.versions = {key: version for key, version in running.versions.items() if version > running.version}
 
+        async def list_part(part: Json) -> None:
+            if part is not self._parts[0]:
+                await self._has_version.wait()  # So that no part is older than the version that the watch goes on from.
+            await list_objects(self.client, self.resource, self._query | part, on_object, on_page)
+
         try:
-            await list_objects(self.client, self.resource, self._query, on_object, on_page)
+            await in_parallel(list_part, self._parts, len(self._parts))
         except ApiError as error:
             self._list_failed(error)
             return

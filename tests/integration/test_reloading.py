@@ -53,7 +53,7 @@ def test_what_is_pending_is_judged_again_with_no_new_connection_and_a_bad_file_c
     policy.write("maxExpirationSeconds: 7200")
     approver.await_decision(name, "approve")
     assert (approver.metric("config_invalid"), len(policy_lines(approver))) == (0, 2)
-    lists = [seen.time for seen in proxy.requests("list", "certificatesigningrequests")]
+    lists = [seen.time for seen in proxy.requests("list") if "kubelet-serving" in seen.query.get("fieldSelector", "")]
     assert lists
     assert all(later - earlier >= RELIST_SECONDS for earlier, later in pairwise(lists))
     assert program.run("explain", "--replay", approver.log).returncode == 0

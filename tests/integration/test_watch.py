@@ -10,10 +10,11 @@ import pytest
 from csr_approver.kube import answers, informer, listing, resources
 from csr_approver.kube.client import ApiError
 from dev.api import NODES
-from dev.objects import node
+from dev.objects import bootstrap, node, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.clients import connected
+from tests.support.startup import with_constants
 
 
 def name_of(item):
@@ -206,3 +207,13 @@ def test_after_reconnect_a_request_does_not_use_the_old_connection(proxy):
     proxy.inject(note)
     asyncio.run(three_requests())
     assert ports[0] == ports[1] != ports[2]
+
+
+def test_a_long_list_of_one_signer_hides_no_request_of_the_other(api, proxy, launch, tmp_path):
+    api.put_node(node("n1", "n1"))
+    for number in range(3):
+        api.file(bootstrap("n1", f"flood-{number}"))
+    last = api.file(serving("n1", "n1", name="the-last-by-name"))
+    proxy.inject(faults.slow(600), "list", when=is_later_page)
+    small_pages = with_constants(tmp_path, {"kube.listing": {"PAGE_SIZE": 2}})
+    launch("--kubeconfig", proxy.kubeconfig, env=small_pages).await_decision(last, "approve", timeout=20)
