@@ -29,7 +29,7 @@ from csr_approver.kube.answers import (
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.clock import ServerClock
 from csr_approver.kube.parsing import Outline
-from csr_approver.kube.resources import EVENTS, Permission, Resource
+from csr_approver.kube.resources import EVENTS, REVIEWS, SELF_REVIEWS, Permission, Resource
 from csr_approver.kube.transport import close_idle_connections, new_session
 from csr_approver.text import shown
 
@@ -53,7 +53,7 @@ class Call(NamedTuple):
 
 
 class Client:
-    """No write is retried here: by the time of a retry, what was to be written may no longer be right."""
+    """After a 429 it repeats a read, but never a write: by then, what was to be written may no longer be right."""
 
     def __init__(self, credentials: Credentials, observe: Callable[[Call], None] = lambda _: None) -> None:
         cluster = credentials.config.cluster
@@ -87,15 +87,21 @@ class Client:
         resource: Resource,
         name: str = "",
         body: Json | None = None,
-        query: Json | None = None,
         timeout: float = TIMEOUT,
         send_within: float = math.inf,
     ) -> Json:
         """Raises ApiError. A patch is a merge patch, and is answered with metadata alone."""
-        async with self._exchange(verb, resource, name, body, query, timeout, send_within) as response:
-            answer = await decode(await read_body(response))
-        if isinstance(answer, Outline) and verb in ("get", "list"):
-            raise UnreadableError(0, f"{f'{resource} {shown(name)}'.strip()} cannot be read: {answer.why}")
+        began, is_read = time.monotonic(), verb == "get" or resource in (REVIEWS, SELF_REVIEWS)
+        for attempt in count(1):
+            try:
+                async with self._exchange(verb, resource, name, body, None, timeout, send_within) as response:
+                    answer = await decode(await read_body(response))
+                break
+            except ApiError as error:
+                if not (is_read and await self._waited_out(error, attempt, began, timeout)):
+                    raise
+        if isinstance(answer, Outline) and verb == "get":
+            raise UnreadableError(0, f"{resource} {shown(name)} cannot be read: {answer.why}")
         return answer
 
     async def get(self, resource: Resource, name: str) -> Json | None:
@@ -115,6 +121,7 @@ class Client:
 
         Which version of a resource is served is not remembered, as an upgrade of its CRD may change that at any time.
         """
+        began = time.monotonic()
         async with AsyncExitStack() as stack:
             for attempt in count(1):
                 exchange = self._exchange(verb, resource, "", None, query, timeout, max_silence=max_silence)
@@ -124,11 +131,17 @@ class Client:
                 except ApiError as error:
                     if error.status == 404 and resource.older_version not in ("", resource.version):
                         resource = resource._replace(version=resource.older_version)
-                    elif error.status == 429 and verb != "get" and attempt <= _MAX_THROTTLED:
-                        await asyncio.sleep(error.retry_after or 1)
-                    else:
+                    elif not await self._waited_out(error, attempt, began, timeout):
                         raise
             yield self._chunks(response)
+
+    async def _waited_out(self, error: ApiError, attempt: int, began: float, timeout: float) -> bool:
+        """Whether it is a 429 that leaves time to ask again. If so, this returns after its Retry-After."""
+        pause, time_left = error.retry_after or 1, began + (self.fixed_timeout or timeout) - time.monotonic()
+        if error.status != 429 or attempt > _MAX_THROTTLED or pause >= time_left:
+            return False
+        await asyncio.sleep(pause)
+        return True
 
     async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         async for chunk in response.content.iter_any():

@@ -91,6 +91,15 @@ def test_every_valid_csr_is_approved_once_after(api, proxy, start, act, verb, re
     assert len(proxy.seen) <= 30 + 3 * times + 5 * traffic.filed
 
 
+@pytest.mark.parametrize("resource", [REVIEWS, "nodes", "services", "servicecidrs", "endpointslices", "configmaps"])
+def test_a_429_on_any_read_holds_nothing(api, proxy, start, policy_file, resource):
+    api.put_node(node("n1", "192.0.2.7"))
+    fault = proxy.inject(faults.status(429, retry_after=1), None, resource, 1, lambda seen: b"any-node" not in seen.body)
+    approver = start("--policy", policy_file({}), kubeconfig=proxy.kubeconfig)
+    approver.await_decision(api.file(serving("n1", "192.0.2.7")), "approve")
+    assert (fault.hits, len(approver.decisions())) == (1, 1)
+
+
 def test_a_lost_answer_is_still_reported_if_a_new_list_is_how_we_learn_of_it(api, proxy, start):
     approver = start(kubeconfig=proxy.kubeconfig)
 
