@@ -21,6 +21,8 @@ PARTS = {
     "footprint": footprint.footprint,
     "adoption": adoption.adoption,
     "retries": resilience.retries,
+    "throttled": resilience.throttled,
+    "huge-answer": resilience.huge_answer,
     "flood": resilience.flood,
     "takeover": resilience.takeover,
     "default-limit": speed.default_limit,

@@ -1,17 +1,19 @@
-"""What a flood and the loss of a leader cost an honest node, and what retries cost the API server."""
+"""What a flood, a throttling server and the loss of a leader cost an honest node; what retries cost the server."""
 
+import random
 import signal
 import time
 from collections.abc import Iterator
 
-from benchmarks import rig
+from benchmarks import etcd, rig
+from benchmarks.footprint import NODE_COUNT, realistic_node
 from benchmarks.rig import Options, Result
 from dev import rbac
-from dev.api import in_parallel
+from dev.api import NODES, in_parallel
 from dev.approver import Approver
 from dev.controlplane import ControlPlane
 from dev.objects import node, renewal, serving
-from tests.support.proxy import Proxy, status
+from tests.support.proxy import Proxy, status, stream
 
 FLOOD = 5000
 
@@ -68,6 +70,39 @@ def retries(options: Options) -> Iterator[Result]:
     ):
         work = f"{size} {who}: requests a second, Events and Lease included"
         yield Result(work, f"{rate:.1f}", f"at most {most}", rate <= most)
+
+
+def throttled(options: Options) -> Iterator[Result]:
+    dice, delays = random.Random(0), []
+    with rig.fresh_plane() as plane, Proxy(plane) as proxy, rig.Stopwatch(plane.api) as stopwatch:
+        etcd.store(plane, NODES, map(realistic_node, range(options.size(NODE_COUNT))))
+        plane.api.put_node(node("honest", "honest"))
+        with _behind(proxy, plane) as approver:
+            approver.ready().await_message("leading")
+            proxy.inject(status(429, retry_after=1), when=lambda _: dice.random() < 0.2)
+            for _ in range(5):
+                time.sleep(rig.IDLE)
+                delays.append(stopwatch.delay(plane.api.file(serving("honest", "honest"))))
+    work = f"One serving request with {options.size(NODE_COUNT):,} Nodes, while 20% of requests get a 429"
+    yield Result(work, f"{rig.spread(delays, 1)} s", "at most 15 s", max(delays) <= 15)
+
+
+def huge_answer(options: Options) -> Iterator[Result]:
+    """From a tenant's server. Tiny values, and text with one wide character, take the most memory for their size."""
+    values = b"[%s]" % b",".join([b"{}"] * 4_000_000), '"\U0001f600'.encode() + b"x" * 12_000_000 + b'"'
+    peaks = []
+    with rig.fresh_plane() as plane, Proxy(plane) as proxy, rig.Stopwatch(plane.api) as stopwatch:
+        for value in (*values, b"[%s]" % b",".join([b"{}"] * 5_000_000)):
+            item = b'{"metadata": {"name": "huge", "resourceVersion": "1"}, "spec": {"huge": %s}}' % value
+            page = b'{"metadata": {"resourceVersion": "1"}, "items": [%s]}' % item
+            fault = proxy.inject(stream(page), "list", "nodes", times=1)
+            with _behind(proxy, plane) as approver:
+                approver.ready().wait_for(lambda fault=fault: fault.hits, "the answer")
+                stopwatch.when_approved(plane.api.file(renewal("n1")))
+                peaks.append(rig.peak_mib(approver))
+                approver.terminate()
+    work = "One object of 12 MB, or one past the limit: peak memory"
+    yield Result(work, f"{max(peaks):.0f} MiB", "under 256 MiB", max(peaks) < 256)
 
 
 def _behind(proxy: Proxy, plane: ControlPlane) -> Approver:
