@@ -12,7 +12,7 @@ from csr_approver.core.request import Request
 from csr_approver.observe.log import Log
 from dev.api import CSRS, in_parallel
 from dev.controlplane import ControlPlane
-from dev.objects import renewal
+from dev.objects import node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
 from tests.support.clients import connected
@@ -94,7 +94,8 @@ def test_every_valid_csr_is_approved_once_after(api, proxy, start, act, verb, re
 @pytest.mark.parametrize("resource", [REVIEWS, "nodes", "services", "servicecidrs", "endpointslices", "configmaps"])
 def test_a_429_on_any_read_holds_nothing(api, proxy, start, policy_file, resource):
     api.put_node(node("n1", "192.0.2.7"))
-    fault = proxy.inject(faults.status(429, retry_after=1), None, resource, 1, lambda seen: b"any-node" not in seen.body)
+    throttle = faults.status(429, retry_after=1)
+    fault = proxy.inject(throttle, None, resource, times=1, when=lambda seen: b"any-node" not in seen.body)
     approver = start("--policy", policy_file({}), kubeconfig=proxy.kubeconfig)
     approver.await_decision(api.file(serving("n1", "192.0.2.7")), "approve")
     assert (fault.hits, len(approver.decisions())) == (1, 1)
