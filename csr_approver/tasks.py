@@ -5,21 +5,19 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_fixed
+from tenacity import AsyncRetrying, wait_fixed
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 FIRST_DELAY = 0.5
 RESTART_AFTER = 5
-_RETRYING = AsyncRetrying(retry=retry_if_exception_type(Exception))
 
 
 def backoff(failures: int, longest: float = 60) -> float:
     """The seconds to wait after that many failures in a row. The jitter keeps clients from coming back together."""
-    state = RetryCallState(_RETRYING, None, (), {})
-    state.attempt_number = min(failures, 32)  # so that the power stays small
-    return wait_exponential(FIRST_DELAY, max=longest)(state) * random.uniform(0.8, 1)
+    doublings = min(failures - 1, 32)  # so that the power stays small
+    return min(FIRST_DELAY * 2.0**doublings, longest) * random.uniform(0.8, 1)
 
 
 async def cancel(*tasks: asyncio.Future[Any], after: float = 0) -> None:
@@ -50,7 +48,7 @@ async def in_parallel(work: Callable[[T], Awaitable[R]], items: Iterable[T], at_
 
 async def keep_running(work: Callable[[], Awaitable[None]], on_fault: Callable[[Exception], None]) -> None:
     """Until `work` returns. After an exception it is started again, RESTART_AFTER seconds later."""
-    async for attempt in _RETRYING.copy(wait=wait_fixed(RESTART_AFTER)):
+    async for attempt in AsyncRetrying(wait=wait_fixed(RESTART_AFTER)):
         with attempt:
             try:
                 await work()

@@ -14,7 +14,7 @@ from csr_approver.commands.clusters import connect
 from csr_approver.commands.results import inspect_one, verdict_json
 from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
 from csr_approver.controller.approval import add_condition, new_condition, was_refused
-from csr_approver.core.decision import Evaluation, Finding, Outcome, Verdict
+from csr_approver.core.decision import Evaluation, Finding, Outcome, Verdict, objection
 from csr_approver.core.pkcs10 import Unreadable
 from csr_approver.core.policy import Policy
 from csr_approver.core.recognizers import as_if_from_its_node, why_not_by_hand
@@ -97,8 +97,8 @@ async def _propose(verdict: Verdict, names: tuple[str, ...], reason: str, snapsh
 
 
 def _other_objections(actual: Evaluation, supposed: Evaluation) -> list[Finding]:
-    objections = (finding for finding in supposed.decision.findings if finding.outcome is not Outcome.PASS)
-    return [finding for finding in objections if finding.message != actual.decision.message]
+    _, cause = objection(actual.decision.findings) or (None, None)
+    return [f for f in supposed.decision.findings if f.outcome is not Outcome.PASS and f != cause]
 
 
 async def _authenticated_user(client: Client) -> str:
@@ -106,11 +106,11 @@ async def _authenticated_user(client: Client) -> str:
     try:
         answer = await client.request("create", _WHO_AM_I, body={})
     except ApiError as error:
-        if error.status not in (403, 404):
+        if error.status != 403:
             raise
         raise ConfigError(
             f"the API server does not say who you are ({error}), so the decision cannot name you. That needs "
-            "Kubernetes 1.28 or later, and the right to create selfsubjectreviews"
+            "the right to create selfsubjectreviews"
         ) from None
     with well_formed(_WHO_AM_I):
         return shown(answer["status"]["userInfo"]["username"])
@@ -190,7 +190,7 @@ def _print_proposal(proposal: _Proposal) -> None:
     name, server = proposal.snapshot.name, proposal.snapshot.live.server
     rows = [
         ("Cluster", server if name == ONLY_CLUSTER else f"{name} ({server})"),
-        ("Policy", proposal.snapshot.policy_text),
+        ("Policy", str(proposal.snapshot.policy_used)),
         ("To record", f"{proposal.reason}: {proposal.message}"),
     ]
     output.table(rows, gap=2)
@@ -200,7 +200,7 @@ def _print_proposal(proposal: _Proposal) -> None:
 def _to_json(proposal: _Proposal, errors: list[str]) -> Json:
     return {
         "cluster": proposal.snapshot.name,
-        "policy": proposal.snapshot.policy_json,
+        "policy": proposal.snapshot.policy_used._asdict(),
         "condition": {"reason": proposal.reason, "message": proposal.message},
         "items": [
             {

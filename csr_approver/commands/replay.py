@@ -12,7 +12,7 @@ import click
 from csr_approver.cli import output
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection
-from csr_approver.commands.snapshot import policy_json, policy_text
+from csr_approver.commands.snapshot import PolicyUsed
 from csr_approver.core.decide import decide
 from csr_approver.core.facts import Facts, Unknown
 from csr_approver.core.policy import Policy
@@ -64,17 +64,18 @@ class Replay:
 
 def run_replay(path: Path, selection: Selection, name: str | None, node: str | None, output_format: Format) -> int:
     """The exit code: 0 if every decision comes out as it was logged, else 1."""
-    new = selection.load_policy() if selection.policy else None
-    result = _replay(_lines(path), new[0] if new else None, selection.cluster, name)
+    new, source = selection.load_policy() if selection.policy else (None, "")
+    used = PolicyUsed(source, new.digest) if new else None
+    result = _replay(_lines(path), new, selection.cluster, name)
     result.decisions = [decision for decision in result.decisions if node in (None, decision.node)]
     if not result.decisions and not result.skipped:
         raise ConfigError(f"{path} holds no such decision; audit lines are written with --log-format json")
     changed = sum(decision.changed for decision in result.decisions)
     if output_format.is_data:
-        report = {"policy": policy_json(*new) if new else None, "decisions": [d.to_json() for d in result.decisions]}
+        report = {"policy": used._asdict() if used else None, "decisions": [d.to_json() for d in result.decisions]}
         output.data(report | {"changed": changed, "skipped": result.skipped}, output_format)
     else:
-        _print(result, policy_text(*new) if new else "", output_format is Format.WIDE)
+        _print(result, used, output_format is Format.WIDE)
     return int(bool(changed or result.skipped))
 
 
@@ -137,7 +138,7 @@ def _again(line: Json, policy: Policy) -> Replayed:
     )
 
 
-def _print(result: Replay, new_policy: str, is_wide: bool) -> None:
+def _print(result: Replay, new_policy: PolicyUsed | None, is_wide: bool) -> None:
     changed = [decision for decision in result.decisions if decision.changed]
     if to_list := changed if new_policy else result.decisions:
         header, rows = ["CLUSTER", "NAME", "NODE", "LOGGED", "REPLAYED", "WHY"], []

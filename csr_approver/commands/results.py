@@ -14,7 +14,6 @@ from csr_approver.commands.files import read_files
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Decision
-from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.request import CLIENT_SIGNER, NODES_GROUP, Request
 from csr_approver.errors import ConfigError
 from csr_approver.fleet.files import ONLY_CLUSTER
@@ -44,7 +43,6 @@ class Result:
     """What a command found in one cluster."""
 
     UNAVAILABLE: ClassVar[Json]  # what stands for `to_json` if the cluster cannot be read
-    HAS_FLEET_PROBLEMS: ClassVar[bool] = False  # whether the JSON has `problems` beside `clusters`
     problems: list[Problem]
 
     @property
@@ -96,8 +94,7 @@ def print_results(results: Results[R], kind: type[R], output_format: Format) -> 
     """The exit code: 0 if all is well, else 1."""
     if output_format.is_data:
         each = [{"cluster": name} | _cluster_json(result, kind) for name, result in results.clusters.items()]
-        whole = {"problems": [problem._asdict() for problem in results.problems]} if kind.HAS_FLEET_PROBLEMS else {}
-        output.data({"clusters": each} | whole, output_format)
+        output.data({"clusters": each, "problems": [problem._asdict() for problem in results.problems]}, output_format)
     elif results.only:
         results.only.print(output_format is Format.WIDE)
     else:
@@ -119,7 +116,3 @@ def node_of(request: Request) -> str:
     """Empty for a person's or an operator's serving request. Its signer makes them put a node's name in the CN."""
     is_a_kubelets = request.signer == CLIENT_SIGNER or NODES_GROUP in request.requester.groups
     return request.node_name if is_a_kubelets else ""
-
-
-def addresses_of(request: Request) -> tuple[str, ...]:
-    return tuple(request.x509.addresses) if isinstance(request.x509, Pkcs10) else ()

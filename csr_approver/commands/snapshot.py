@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from csr_approver.cli.progress import ShowProgress
 from csr_approver.commands.files import Files
@@ -41,12 +41,14 @@ _NO_NODE = "the files hold no Node; add the output of `kubectl get nodes -o yaml
 _AT_ONCE = 32
 
 
-def policy_json(policy: Policy, source: str) -> Json:
-    return {"source": source, "hash": policy.digest}
+class PolicyUsed(NamedTuple):
+    """Which policy a command has judged by, for its report."""
 
+    source: str
+    hash: str
 
-def policy_text(policy: Policy, source: str) -> str:
-    return f"{source} ({policy.digest})"
+    def __str__(self) -> str:
+        return f"{self.source} ({self.hash})"
 
 
 def _once(read: Callable[["Snapshot"], Coroutine[Any, Any, T]]) -> Callable[["Snapshot"], asyncio.Future[T]]:
@@ -67,8 +69,7 @@ class Snapshot:
         self.client = origin if isinstance(origin, Client) else None
         self.files = origin if isinstance(origin, Files) else None
         self.target, self.name = target, target.name if target else ONLY_CLUSTER
-        self.policy = policy
-        self.policy_json, self.policy_text = policy_json(policy, source), policy_text(policy, source)
+        self.policy, self.policy_used = policy, PolicyUsed(source, policy.digest)
         self._show = show
         self._unreadable: list[Unreadable] = []
         self._warnings: list[str] = []  # of the objects that a source could not read

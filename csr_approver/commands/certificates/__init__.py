@@ -85,7 +85,7 @@ async def _certificates(
     ]
     rows.sort(key=lambda row: row.urgency)
     problems = snapshot.problems + ([] if may_ask else [_NOT_ASKED])
-    return Certificates(problems, rows, now, snapshot.policy_json, snapshot.policy_text)
+    return Certificates(problems, rows, now, snapshot.policy_used)
 
 
 async def _csrs_by_node(snapshot: Snapshot, nodes: Collection[str]) -> dict[str, list[Csr]]:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER
 from csr_approver.documents import MIB
-from csr_approver.kube.client import TIMEOUT, ApiError, Client, NoAnswerError, well_formed
-from csr_approver.kube.resources import NODES, SELF_REVIEWS, Permission
+from csr_approver.facts import permissions
+from csr_approver.kube.client import TIMEOUT, ApiError, Client, NoAnswerError
+from csr_approver.kube.resources import NODES, Permission
 from csr_approver.tasks import in_parallel
 
 _AT_ONCE = 64
@@ -46,10 +47,7 @@ class KubeletAnswer(NamedTuple):
 
 async def may_ask_kubelets(client: Client) -> bool:
     """A refusal of the request itself would not tell, because a kubelet can send the same one. Raises ApiError."""
-    attributes = Permission("get", NODES._replace(subresource="proxy")).attributes
-    review = await client.request("create", SELF_REVIEWS, body={"spec": {"resourceAttributes": attributes}})
-    with well_formed(SELF_REVIEWS):
-        return review["status"]["allowed"] is True
+    return not await permissions.missing(client, [Permission("get", NODES._replace(subresource="proxy"))])
 
 
 async def ask_kubelets(

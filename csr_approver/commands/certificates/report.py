@@ -9,6 +9,7 @@ from csr_approver.cli import output
 from csr_approver.commands.certificates.states import ADVICE, WELL, NodeCertificates
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.results import Result, Results
+from csr_approver.commands.snapshot import PolicyUsed
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed, shown, timestamp
 
@@ -25,15 +26,14 @@ class Certificates(Result):
     problems: list[Problem]
     nodes: list[NodeCertificates]  # trouble first, and then by expiry
     now: float
-    policy_json: Json
-    policy_text: str
+    policy: PolicyUsed
 
     @property
     def is_well(self) -> bool:
         return not self.problems and all(node.state == WELL for node in self.nodes)
 
     def to_json(self) -> Json:
-        return {"policy": self.policy_json, "nodes": [_node_json(node) for node in self.nodes]}
+        return {"policy": self.policy._asdict(), "nodes": [_node_json(node) for node in self.nodes]}
 
     @classmethod
     def print_fleet(cls, results: Results[Any], is_wide: bool) -> None:
@@ -75,7 +75,7 @@ class Certificates(Result):
         counts = ", ".join(f"{len(group)} {state}" for state, group in by_state.items())
         output.line()
         output.line(f"{counted(len(self.nodes), 'Node')}: {counts}")
-        output.line(f"Policy: {self.policy_text}")
+        output.line(f"Policy: {self.policy}")
 
 
 def _node_json(node: NodeCertificates) -> Json:

@@ -74,7 +74,7 @@ class Explanation:
             "recognizer": decision.recognizer,
             "state": self.state,
             "conditions": self.conditions,
-            "policy": self.snapshot.policy_json,
+            "policy": self.snapshot.policy_used._asdict(),
             "request": _request_json(request),
             "recognizers": [
                 {"name": match.recognizer, "enabled": match.enabled, "mismatch": match.mismatch}

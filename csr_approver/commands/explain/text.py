@@ -5,7 +5,7 @@ from collections import Counter
 
 from csr_approver.cli import output
 from csr_approver.commands.explain.explanation import Explanation
-from csr_approver.commands.results import addresses_of, node_of
+from csr_approver.commands.results import node_of
 from csr_approver.core.decision import Finding, Match, Outcome
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.text import listed, shown, timestamp
@@ -26,7 +26,7 @@ def print_summary(explained: list[Explanation], is_wide: bool) -> None:
     for one in explained:
         request, result = one.request, one.if_allowed or one.decision
         names = shown(request.name), shown(node_of(request) or "-"), result.recognizer or "-"
-        wide = shown(request.requester.username), listed(addresses_of(request))
+        wide = shown(request.requester.username), listed(request.addresses)
         rows.append((*names, result.verdict, result.reason, *wide, result.message))
     header = "NAME", "NODE", "RECOGNIZER", "IF ALLOWED", "REASON", "REQUESTER", "SANS", "DETAIL"
     output.columns(header, rows, {"REQUESTER": is_wide, "SANS": is_wide})
@@ -60,7 +60,7 @@ def _print_request(one: Explanation) -> None:
 
 
 def _grounds(one: Explanation) -> list[tuple[str, str]]:
-    rows = [("Policy", one.snapshot.policy_text)]
+    rows = [("Policy", str(one.snapshot.policy_used))]
     if (nodes := one.nodes_in_files) is not None:
         rows.append(("Nodes", f"{nodes} in the files, taken to be all that there are" if nodes else "none"))
     if one.is_unfiled:

@@ -69,8 +69,7 @@ async def _preflight(selector: Selector, snapshot: Snapshot) -> Preflight:
         _causes(judged),
         await exposure(snapshot),
         list(outlook.upgrade(snapshot, nodes)),
-        snapshot.policy_json,
-        snapshot.policy_text,
+        snapshot.policy_used,
     )
 
 

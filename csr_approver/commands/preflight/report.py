@@ -9,6 +9,7 @@ from csr_approver.commands.advice import Advice, Fix
 from csr_approver.commands.preflight.exposure import Exposure
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.results import Result
+from csr_approver.commands.snapshot import PolicyUsed
 from csr_approver.core.decision import Verdict
 from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed
@@ -39,8 +40,7 @@ class Preflight(Result):
     causes: list[Cause]  # the largest first
     exposure: Exposure
     upgrade: list[str]  # what changes when the installed release is upgraded
-    policy_json: Json
-    policy_text: str
+    policy: PolicyUsed
 
     @property
     def is_well(self) -> bool:
@@ -48,7 +48,7 @@ class Preflight(Result):
 
     def to_json(self) -> Json:
         return {
-            "policy": self.policy_json,
+            "policy": self.policy._asdict(),
             "nodes": [node._asdict() for node in self.nodes],
             "causes": [
                 {"reason": nodes[0].reason, "nodes": [node.name for node in nodes], "fixes": advice.to_json()}
@@ -64,7 +64,7 @@ class Preflight(Result):
             output.line()
         verdicts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(n.verdict for n in self.nodes).most_common())
         output.line(f"{counted(len(self.nodes), 'Node')}: {verdicts or 'none is selected'}")
-        output.line(f"Policy: {self.policy_text}")
+        output.line(f"Policy: {self.policy}")
         for cause in self.causes:
             _print_cause(cause)
         if self.causes:

@@ -13,16 +13,8 @@ from csr_approver.cli.help import Command
 from csr_approver.cli.output import Format
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.problem import Problem
-from csr_approver.commands.results import (
-    Result,
-    Results,
-    addresses_of,
-    inspect,
-    node_of,
-    print_results,
-    verdict_json,
-)
-from csr_approver.commands.snapshot import Snapshot
+from csr_approver.commands.results import Result, Results, inspect, node_of, print_results, verdict_json
+from csr_approver.commands.snapshot import PolicyUsed, Snapshot
 from csr_approver.commands.status.checks import find_problems
 from csr_approver.commands.status.health import release_problems
 from csr_approver.core.decision import Evaluation, Verdict
@@ -62,18 +54,16 @@ def status(node: str | None, output_format: Format, **flags: Any) -> int:
 
 async def _status(node: str | None, snapshot: Snapshot) -> "Status":
     pending = [evaluation for evaluation in await snapshot.pending() if not node or evaluation.request.concerns(node)]
-    return Status(snapshot.policy_json, snapshot.policy_text, pending, await find_problems(snapshot))
+    return Status(snapshot.policy_used, pending, await find_problems(snapshot))
 
 
 @dataclass
 class Status(Result):
-    policy_json: Json
-    policy_text: str
+    policy: PolicyUsed
     pending: list[Evaluation]  # the oldest first
     problems: list[Problem]
 
     UNAVAILABLE: ClassVar[Json] = {"pending": [], "summary": dict.fromkeys(Verdict, 0)}
-    HAS_FLEET_PROBLEMS = True
 
     @property
     def is_well(self) -> bool:
@@ -81,7 +71,7 @@ class Status(Result):
 
     def to_json(self) -> Json:
         pending = list(map(_pending_json, self.pending))
-        return {"policy": self.policy_json, "pending": pending, "summary": _summary(self.pending)}
+        return {"policy": self.policy._asdict(), "pending": pending, "summary": _summary(self.pending)}
 
     def print(self, is_wide: bool) -> None:
         _print_table({"": self}, {"CLUSTER": False, "REQUESTER": is_wide, "SANS": is_wide})
@@ -108,7 +98,7 @@ class Status(Result):
 
     def _print_summary(self, prefix: str) -> None:
         output.line(prefix + _count(self.pending))
-        output.line(f"{prefix}Policy: {self.policy_text}")
+        output.line(f"{prefix}Policy: {self.policy}")
         self.print_problems(prefix)
         if not self.problems:
             held = "" if self.is_well else " But a CSR is held: `csr-approver explain NAME` says what to do."
@@ -131,7 +121,7 @@ def _pending_json(evaluation: Evaluation) -> Json:
         "name": request.name,
         "node": node_of(request),
         "requester": request.requester.username,
-        "addresses": addresses_of(request),
+        "addresses": request.addresses,
         "recognizer": evaluation.decision.recognizer,
         "ageSeconds": max(int(evaluation.now - request.created), 0),
         **verdict_json(evaluation.decision),
@@ -150,11 +140,11 @@ def _rows(pending: list[Evaluation]) -> Iterator[list[str]]:
     groups: dict[object, list[Evaluation]] = defaultdict(list)
     for evaluation in pending:
         request, decision = evaluation.request, evaluation.decision
-        asks_for = node_of(request) or request.uid, request.signer, addresses_of(request)
+        asks_for = node_of(request) or request.uid, request.signer, request.addresses
         groups[request.requester.username, asks_for, decision.verdict, decision.reason].append(evaluation)
     for group in groups.values():
         oldest, request, decision = group[0], group[-1].request, group[-1].decision
-        user, addresses, detail = shown(request.requester.username), addresses_of(request), decision.message
+        user, addresses, detail = shown(request.requester.username), request.addresses, decision.message
         if decision.verdict is Verdict.APPROVE:
             detail = listed(addresses) if addresses else f"for {user}"
         names = [shown(request.name), shown(node_of(request) or "-"), decision.recognizer or "-"]
