@@ -9,6 +9,7 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Collection, Iterator
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from sys import intern
 from typing import Any, BinaryIO, NamedTuple
@@ -66,18 +67,17 @@ def read_file(path: Path, limit: int = MIB) -> bytes:
 
 def load_all(data: bytes, name: str, unread: Collection[tuple[str, str]] = ()) -> list[Any]:
     """The documents in `data`, without the empty ones, and without each key that `unread` lists with its parent."""
+    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(json.detect_encoding(data))
+        return [one for one in _load_json(data.decode(encoding), name, unread) if one is not None]
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{name}: line {line} is not UTF-8; save the file as UTF-8") from None
-    try:
-        documents = list(_load_json(text, name, unread))
-    except json.JSONDecodeError:
-        documents = _load_yaml(text, name, unread)
     except RecursionError:
         raise ConfigError(f"{name}: {_TOO_DEEP}") from None
-    return [document for document in documents if document is not None]
+    except json.JSONDecodeError:
+        pass  # The error holds the text, which may be 100 MB.
+    return [one for one in _load_yaml(data, encoding, name, unread) if one is not None]
 
 
 def load_mapping(data: bytes, name: str) -> dict[str, Any]:
@@ -121,12 +121,12 @@ def _load_json(text: str, name: str, unread: Collection[tuple[str, str]]) -> Ite
         yield as_text(value, 0)
 
 
-def _load_yaml(text: str, name: str, unread: Collection[tuple[str, str]]) -> list[Any]:
+def _load_yaml(data: bytes, encoding: str, name: str, unread: Collection[tuple[str, str]]) -> list[Any]:
     try:
-        builder = _Builder(yaml.parse(text, Loader=yaml.CSafeLoader), unread)
+        builder = _Builder(yaml.parse(TextIOWrapper(BytesIO(data), encoding), Loader=yaml.CSafeLoader), unread)
         documents = builder.documents()
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(f"{name}: {_syntax_error(error, text)}") from None
+        raise ConfigError(f"{name}: {_syntax_error(error, data.decode(encoding))}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{name} is not valid JSON, and holds control characters, which YAML forbids") from None
     if builder.duplicates:
