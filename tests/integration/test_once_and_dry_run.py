@@ -5,7 +5,13 @@ from dev.api import EVENTS, in_parallel
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
+from tests.support.startup import with_constants
 from tests.support.terminal import on_a_terminal
+
+
+@pytest.fixture
+def impatient(tmp_path):
+    return with_constants(tmp_path, {"controller.once": {"PATIENCE": 3}})
 
 
 def test_once_exits_0_only_if_nothing_is_held(api, kubeconfig):
@@ -26,10 +32,10 @@ def test_once_exits_0_only_if_nothing_is_held(api, kubeconfig):
     assert once() == (0, "1 pending CSR: 1 approved, 0 denied, 0 held, 0 ignored\n")
 
 
-def test_once_does_not_report_success_for_a_patch_that_failed(api, proxy):
+def test_once_does_not_report_success_for_a_patch_that_failed(api, proxy, impatient):
     api.file(renewal("n1"))
     proxy.inject(faults.status(500), "patch")
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, env=impatient)
     assert (result.returncode, result.stdout.split(", ")[-1]) == (1, "1 left pending by errors\n")
 
 
@@ -41,6 +47,15 @@ def test_once_retries_what_fails_for_a_while(api, proxy, verb, resource):
     assert (result.returncode, fault.hits, set(api.states().values())) == (0, 2, {"Approved"})
 
 
+@pytest.mark.parametrize("resource", ["services", "endpointslices"])
+def test_once_retries_the_reads_for_a_serving_request(api, proxy, policy_file, resource):
+    api.put_node(node("n1", "192.0.2.7"))
+    name = api.file(serving("n1", "192.0.2.7"))
+    fault = proxy.inject(faults.status(503), None, resource, times=1)
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, "--policy", policy_file({}))
+    assert (result.returncode, fault.hits, api.state(name)) == (0, 1, "Approved")
+
+
 def test_once_stops_for_a_missing_permission(api, proxy):
     rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "approval"])
     proxy.inject(faults.slow(0.3), "create", "subjectaccessreviews")  # It must not stop before it has said why.
@@ -49,11 +64,11 @@ def test_once_stops_for_a_missing_permission(api, proxy):
     assert "missing permission: patch certificatesigningrequests/approval" in result.stderr
 
 
-def test_once_gives_up_on_a_server_that_keeps_failing(proxy, policy_file):
+def test_once_gives_up_on_a_server_that_keeps_failing(proxy, policy_file, impatient):
     proxy.inject(faults.status(503))
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, "--policy", policy_file({}))
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, "--policy", policy_file({}), env=impatient)
     assert result.returncode == 2
-    assert "error: gave up after 30 s" in result.stderr
+    assert "error: gave up after 3 s" in result.stderr
 
 
 def test_a_long_backlog_has_a_progress_bar_on_a_terminal(api, proxy):
