@@ -1,7 +1,6 @@
 """The controller: for good, or `--once`."""
 
 import asyncio
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -70,7 +69,6 @@ def _run_until_stopped(selection: Selection, settings: Settings, address: tuple[
         async with serve(address, metrics, fleet) if address else nullcontext():
             await selection.source.check()
             Log().info(f"csr-approver {__version__} is starting")
-            gc.freeze()  # The modules' objects live for good, so no collection need look at them.
             try:
                 await fleet.run()
             except asyncio.CancelledError:

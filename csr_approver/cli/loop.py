@@ -1,6 +1,7 @@
 """Runs a command's coroutine on the one event loop."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -37,6 +38,7 @@ class _ThreadPerCall(ThreadPoolExecutor):
 def run(work: Coroutine[Any, Any, T]) -> T:
     """SIGTERM and Ctrl-C cancel `work`, once, and then exit."""
     received: list[int] = []
+    gc.freeze()  # The modules' objects live for good, so no collection need look at them, nor the one at exit.
 
     # asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory. It has no setting.
     sslproto.SSLProtocol.max_size = 16 * 1024
