@@ -38,6 +38,11 @@ def parse_network(text: str) -> Network:
     return network if first.version == network.version else IPv4Network((first, network.prefixlen - 96))
 
 
+def subnet(ip: str) -> Network:
+    """The network that a node with this IP is most likely on."""
+    return ip_network((ip, 64 if ":" in ip else 24), strict=False)
+
+
 def canonical_name(text: str) -> str:
     # Unicode's lower-casing would turn the Kelvin sign into a plain k.
     return (text.lower() if text.isascii() else text).removesuffix(".")

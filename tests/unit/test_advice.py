@@ -474,6 +474,13 @@ def hosts_have_a_prefix_or_lack_their_machines_domain(cluster):
 
 
 @scenario(Reason.NO_MACHINE)
+def the_machines_name_is_also_part_of_the_prefix(cluster):
+    with_machines(cluster, machine("b", node_ref="bm-b"), machine("c"))
+    cluster.follow(renewal("bm-b"), "If your provider names every host so")
+    assert cluster.approves(renewal("bm-b"), bootstrap("bm-c"))
+
+
+@scenario(Reason.NO_MACHINE)
 def hosts_name_themselves_at_random(cluster):
     with_machines(cluster, machine("m1", node_ref="talos-k3x-9fq"), machine("m2"))
     assert not any(fix.policy for fix in cluster.advice(renewal("talos-k3x-9fq")).fixes)

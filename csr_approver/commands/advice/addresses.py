@@ -6,10 +6,9 @@ have, and never such that a worker gets the API server's address.
 
 import re
 from collections.abc import Iterator
-from ipaddress import ip_network
 
 from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand
-from csr_approver.core.addresses import AddressSet, is_dns_name, is_loopback_name, parse_ip
+from csr_approver.core.addresses import AddressSet, is_dns_name, is_loopback_name, parse_ip, subnet
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks import api_server, identity, neighbours, services
 from csr_approver.core.checks.case import Case
@@ -158,7 +157,7 @@ def service_address(case: Case) -> Iterator[Fix]:
             lines,
         )
     if kinds == {"range"}:
-        networks = [str(ip_network((ip, 64 if ":" in ip else 24), strict=False)) for ip in case.x509.ips]
+        networks = [str(subnet(ip)) for ip in case.x509.ips]
         yield Fix(
             "If the nodes' network overlaps the ServiceCIDR, list it in the policy. Every node's IPs must then be in "
             "these ranges, and any node can ask for one while no Service or other Node has it:",

@@ -37,7 +37,7 @@ def no_machine(case: Case) -> Iterator[Fix]:
     its_own = next((machine for machine in near if machine.node_ref == name), None)
     if domain := next(filter(None, (machine.domain_of(name) for machine in near)), ""):
         yield _add_domains(case, [domain])
-    elif its_own and (template := _template(its_own, name)):
+    elif its_own and (template := name_template(its_own, name)):
         yield Fix(
             "If your provider names every host so, as Hetzner's does for bare metal, give the form in the policy:",
             {"machines": {"nodeNames": [*case.policy.machines.node_names, template]}},
@@ -63,10 +63,10 @@ def no_machine(case: Case) -> Iterator[Fix]:
     yield deny_if_unexpected(case.request)
 
 
-def _template(machine: Machine, name: str) -> str:
+def name_template(machine: Machine, name: str) -> str:
     """The entry of machines.nodeNames that makes this name from one of the Machine's; empty if there is none."""
     own = max((own for own in machine.names if f"-{own}-" in f"-{name}-"), key=len, default="")
-    return own and name.replace(own, MACHINE_PLACEHOLDER, 1)
+    return own and f"-{name}-".replace(f"-{own}-", f"-{MACHINE_PLACEHOLDER}-", 1)[1:-1]
 
 
 def several_machines(case: Case) -> Iterator[Fix]:

@@ -13,8 +13,8 @@ from csr_approver.commands.snapshot import Snapshot
 from csr_approver.commands.suggest.draft import Draft, Entry, Users, kept, needed_by
 from csr_approver.commands.suggest.families import by_family
 from csr_approver.commands.suggest.machine_settings import fit_machines
-from csr_approver.commands.suggest.ownership import Taken, hosts_in_certificate, sort_addresses, subnet
-from csr_approver.core.addresses import Network, is_dns_name, is_node_name, parse_ip, parse_network
+from csr_approver.commands.suggest.ownership import Taken, hosts_in_certificate, sort_addresses
+from csr_approver.core.addresses import Network, is_dns_name, is_node_name, parse_ip, parse_network, subnet
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks import services
 from csr_approver.core.checks.identity import reserved_as

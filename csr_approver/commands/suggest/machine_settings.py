@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from csr_approver.commands.advice.machines import name_template
 from csr_approver.commands.suggest.draft import Draft, Entry, Users, kept, needed_by
 from csr_approver.commands.suggest.families import by_family
-from csr_approver.commands.suggest.ownership import subnet
-from csr_approver.core.addresses import is_node_name, parse_ip
+from csr_approver.core.addresses import is_node_name, parse_ip, subnet
 from csr_approver.core.checks.machines import has_name, keys_for, may_have
 from csr_approver.core.machine import Machine, MachineIndex
 from csr_approver.core.patterns import literal, matches_any
-from csr_approver.core.policy import MACHINE_PLACEHOLDER, Machines
+from csr_approver.core.policy import Machines
 
 _NAMED_OTHERWISE = (
     "Each has a Machine, but under another name. Name each host after its Machine; on Talos, set the config's "
@@ -42,7 +42,7 @@ def fit_machines(draft: Draft, nodes: Mapping[str, Sequence[str]], machines: Mac
                 continue
             if domain := machine.domain_of(address):
                 domains[domain].add(node)
-            elif address == node and (template := _template(machine, node)):
+            elif address == node and (template := name_template(machine, node)):
                 templates[template].add(node)
             elif address == node:
                 draft.leave_out(_NAMED_OTHERWISE, node)
@@ -67,12 +67,6 @@ def fit_machines(draft: Draft, nodes: Mapping[str, Sequence[str]], machines: Mac
 
 def _entries(users: Users) -> list[Entry]:
     return [Entry(value, needed_by(nodes), review=len(nodes) == 1) for value, nodes in users.items()]
-
-
-def _template(machine: Machine, node: str) -> str:
-    """Such as bm-{machine}, if the Node's name has its Machine's in it."""
-    own = max((name for name in machine.names if f"-{name}-" in f"-{node}-"), key=len, default="")
-    return own and f"-{node}-".replace(f"-{own}-", f"-{MACHINE_PLACEHOLDER}-", 1)[1:-1]
 
 
 def _ranges(users: Users, of_machines: Mapping[str, Machine]) -> Iterator[Entry]:

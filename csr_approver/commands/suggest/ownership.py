@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
-from functools import lru_cache
-from ipaddress import ip_network
 from typing import NamedTuple
 
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.suggest.draft import Draft
-from csr_approver.core.addresses import AddressSet, Network, is_dns_name
+from csr_approver.core.addresses import AddressSet, is_dns_name, subnet
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks.identity import reserved_as
 from csr_approver.core.policy import Policy
@@ -24,11 +22,6 @@ class Taken(NamedTuple):
     endpoints: tuple[str, ...] = ()  # its addresses in the EndpointSlice and in cluster-info
     service_cidrs: tuple[str, ...] = ()
     of_services: Set[tuple[str, str]] = frozenset()  # a Node, and an address of it that leads to a Service or a pod
-
-
-@lru_cache(maxsize=1024)
-def subnet(ip: str) -> Network:
-    return ip_network(f"{ip}/{64 if ':' in ip else 24}", strict=False)
 
 
 def sort_addresses(
