@@ -22,6 +22,7 @@ RENEW_WITHIN = 10
 RENEW_EVERY = 2
 RENEW_EVERY_IN_DISCOVERY = 4  # The Leases are most of what a thousand idle clusters cost.
 _TIMEOUT = 4  # so that one hung request still leaves time to renew
+_TICK = 0.25  # Renewals fall on ticks, so that a fleet's Leases wake the process together.
 
 
 def new_identity() -> str:
@@ -65,7 +66,7 @@ class Lease:
                 period = RENEW_EVERY
             if (leads := self.remaining() > 0) != last_reported:
                 on_change(last_reported := leads)
-            await asyncio.sleep(began + period - self._clock())
+            await asyncio.sleep(round((began + period) / _TICK) * _TICK - self._clock())
 
     async def step(self) -> None:
         """Renew the Lease, or take it if it is free. Raises ApiError."""

@@ -10,7 +10,7 @@ from csr_approver.kube.lease import RENEW_EVERY, RENEW_EVERY_IN_DISCOVERY, Lease
 from tests.support import virtual_time
 
 
-def attempts(renew_every, second_fails_after):
+def attempts(renew_every, second_fails_after=None, starts_at=0):
     """The times at which a replica goes to the Lease, in its first 13 seconds."""
     times = []
 
@@ -22,12 +22,13 @@ def attempts(renew_every, second_fails_after):
                 raise ApiError(0, "no answer")
 
     async def lead():
+        await asyncio.sleep(starts_at)
         with suppress(TimeoutError):
             async with asyncio.timeout(13):
                 await Timed(None, "", "a", virtual_time.now).run(lambda _: None, renew_every)
 
     virtual_time.run(lead())
-    return [round(time - times[0], 1) for time in times]
+    return [round(time - times[0] + starts_at, 2) for time in times]
 
 
 @pytest.mark.parametrize(
@@ -36,10 +37,14 @@ def attempts(renew_every, second_fails_after):
         (RENEW_EVERY, None, [0, 2, 4, 6, 8, 10, 12]),
         (RENEW_EVERY_IN_DISCOVERY, None, [0, 4, 8, 12]),
         (RENEW_EVERY_IN_DISCOVERY, 0.1, [0, 4, 6, 10]),
-        (RENEW_EVERY_IN_DISCOVERY, 4.1, [0, 4, 8.1, 12.1]),
+        (RENEW_EVERY_IN_DISCOVERY, 4.1, [0, 4, 8.1, 12]),
     ],
 )
 def test_a_renewal_that_fails_or_hangs_is_tried_again_before_the_leadership_ends(
     renew_every, second_fails_after, expected
 ):
     assert attempts(renew_every, second_fails_after) == expected
+
+
+def test_leases_that_start_close_together_are_renewed_together():
+    assert attempts(RENEW_EVERY, starts_at=0.03)[1:] == attempts(RENEW_EVERY, starts_at=0.1)[1:] == [2, 4, 6, 8, 10, 12]
