@@ -130,7 +130,7 @@ resources:
     cpu: 20m
     memory: 128Mi
   limits:
-    memory: 512Mi
+    memory: 1Gi
 
 # Timing and thresholds, such as {timeoutSeconds: 10}, in place of the chart's own.
 startupProbe: {}

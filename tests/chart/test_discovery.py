@@ -84,3 +84,7 @@ REFUSED = {
 def test_a_mistake_is_refused_by_name(given, named):
     with pytest.raises(HelmError, match=named):
         render(given)
+
+
+def test_the_memory_limit_covers_the_thousand_clusters_of_the_benchmark():
+    assert render(values()).container["resources"]["limits"]["memory"] == "1Gi"
