@@ -150,7 +150,7 @@ def _round(clusters: int) -> _Round:
             scrape = (rig.cpu_seconds(approver) - before) / SCRAPES
             began = time.monotonic()
             _add(objects, left, "late")
-            approver.wait_for(lambda: '"late/blue","msg":"leading"' in approver.output, "the new cluster")
+            approver.wait_for(lambda: '"late/blue","msg":"leading"' in approver.output, "the new cluster", every=0.05)
             added, lapses = time.monotonic() - began, approver.output.count('"standing by')
             peak = rig.peak_mib(approver)
             recovered, peak_after = _recovery(approver, clusters + 1), rig.peak_mib(approver)

@@ -56,7 +56,7 @@ def many(requesters: int, options: Options) -> Iterator[Result]:
         with rig.Stopwatch(api) as stopwatch:
             for number in range(1, options.rounds + 1):
                 with rig.ours(plane) as approver:
-                    approver.wait_for(lambda approver=approver: approver.get("/healthz")[0], "/healthz")
+                    approver.wait_for(lambda approver=approver: approver.get("/healthz")[0], "/healthz", every=0.05)
                     at_start.append(honest_delay())
                     approver.ready(timeout=600)
                     later.append(max(honest_delay() for _ in range(5)))

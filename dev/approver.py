@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import urllib3
@@ -22,7 +23,15 @@ def run(
     """A command that ends by itself. It has no home, and so no ~/.kube/config."""
     environment = clean_environment({"HOME": "/nonexistent", **(env or {})})
     command = [SCRIPT, *arguments]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, env=environment, timeout=timeout)
+    with TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        streams[0].write_text(stdin)
+        child = Approver.start_child(command, environment, Path.cwd(), streams)
+        try:
+            child.wait(timeout)
+        finally:
+            child.kill()
+        return subprocess.CompletedProcess(command, child.returncode, streams[1].read_text(), streams[2].read_text())
 
 
 class Approver(Process):
@@ -47,14 +56,15 @@ class Approver(Process):
         return response.status, response.data.decode()
 
     def ready(self, timeout: float = 60) -> Self:
-        self.wait_for(lambda: self.get("/readyz")[0] == 200, "/readyz", timeout)
+        self.wait_for(lambda: self.get("/readyz")[0] == 200, "/readyz", timeout, every=0.05)
         return self
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the series of csr_approver_NAME that have these labels."""
+        lines = (line for line in self.get("/metrics")[1].splitlines() if line.startswith(f"csr_approver_{name}"))
         return sum(
             sample.value
-            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name == f"csr_approver_{name}" and labels.items() <= sample.labels.items()
         )

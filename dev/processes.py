@@ -46,28 +46,33 @@ def free_port() -> int:
         return port
 
 
-def wait_for(condition: Callable[[], T], what: str, timeout: float = 30, every: float = 0.05) -> T:
-    deadline = time.monotonic() + timeout
+def wait_for(condition: Callable[[], T], what: str, timeout: float = 30, every: float = 0) -> T:
+    """Without `every`, it asks less often the longer it has waited."""
+    began = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
-        time.sleep(every)
+        time.sleep(every or min(0.02 + waited / 10, 0.25))
     return result
 
 
+def start_child(
+    command: Sequence[str | Path], environment: Mapping[str, str], folder: Path, streams: Sequence[str | Path]
+) -> subprocess.Popen[bytes]:
+    """`streams` has the files for its standard input, output and error."""
+    with open(streams[0], "rb") as stdin, open(streams[1], "ab") as stdout, open(streams[2], "ab") as stderr:
+        # In a group of its own, because Ctrl-C is for the parent, which stops its children in order.
+        return subprocess.Popen(
+            command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=folder, env=environment, process_group=0
+        )
+
+
 class Process:
+    start_child = staticmethod(start_child)
+
     def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
         self.log = log
-        with log.open("ab") as output:
-            self.popen = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=log.parent,
-                env=clean_environment(env),
-                process_group=0,  # Ctrl-C is for the parent, which stops its children in order.
-            )
+        self.popen = self.start_child(command, clean_environment(env), log.parent, (os.devnull, log, log))
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +84,7 @@ class Process:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
-    def wait_for(self, condition: Callable[[], T], what: str, timeout: float = 30) -> T:
+    def wait_for(self, condition: Callable[[], T], what: str, timeout: float = 30, every: float = 0) -> T:
         """Fails at once, and with the log, if the process ends first."""
 
         def check() -> T:
@@ -89,7 +94,7 @@ class Process:
             return result
 
         try:
-            return wait_for(check, what, timeout)
+            return wait_for(check, what, timeout, every)
         except TimeoutError as error:
             raise TimeoutError(f"{error}; the end of {self.log.name}:\n{self.output[-3000:]}") from None
 

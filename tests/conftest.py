@@ -11,6 +11,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="Start the installed script anew for each run of it.")
+
+
 @pytest.fixture(autouse=True)
 def no_other_cluster(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("KUBE", "CSR_APPROVER_"))]:

@@ -15,7 +15,7 @@ from csr_approver.observe.log import LEVELS
 
 # In the order of the help: each command's module, and its summary. A module is imported only when its command is
 # named, so that the program's help and completion are quick, and the controller carries none of them.
-_COMMANDS = {
+COMMANDS = {
     "status": ("status", "List the pending CSRs with their verdicts, and check the set-up."),
     "explain": ("explain", "Show why a CSR gets its verdict, and what to do about it."),
     "certificates": ("certificates", "Show each kubelet's certificates, and when they expire."),
@@ -29,7 +29,7 @@ _COMMANDS = {
 
 
 def load_command(name: str) -> click.Command:
-    command = getattr(import_module(f"csr_approver.commands.{_COMMANDS[name][0]}"), name.replace("-", "_"))
+    command = getattr(import_module(f"csr_approver.commands.{COMMANDS[name][0]}"), name.replace("-", "_"))
     assert isinstance(command, click.Command)
     return command
 
@@ -58,7 +58,7 @@ def _controller_option(*names: str, **settings: Any) -> Callable[[F], F]:
 
 @click.group(
     cls=_Program,
-    commands=[click.Command(name, short_help=summary) for name, (_, summary) in _COMMANDS.items()],
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in COMMANDS.items()],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     examples={

@@ -9,8 +9,15 @@ import yaml
 from dev.approver import Approver
 from dev.cluster_api import ClusterApi
 from dev.controlplane import ControlPlane
+from tests.support.forking import fork_or_exec
 from tests.support.planes import emptied_afterwards
 from tests.support.proxy import Proxy
+
+
+@pytest.fixture(autouse=True)
+def quick_starts(monkeypatch, pytestconfig):
+    if not pytestconfig.getoption("no_fork"):
+        monkeypatch.setattr(Approver, "start_child", staticmethod(fork_or_exec))
 
 
 @pytest.fixture(scope="session")

@@ -267,7 +267,7 @@ def test_commands_that_start_together_renew_once(scene):
 def test_a_refresh_token_is_not_spent_if_its_successor_cannot_be_saved(scene):
     before = scene.oidc().save().read_bytes()
     # Root could write to a read-only file, but not past this limit.
-    assert "cannot be saved" in scene.ours("sh", "-c", 'ulimit -f 0; exec "$@"', "sh")[1]
+    assert "cannot be saved" in scene.ours("sh", "-c", '(ulimit -f 0; exec "$@") 2>&1 | cat', "sh")[1]
     assert scene.path.read_bytes() == before
     assert scene.issuer.renewals == 0
 

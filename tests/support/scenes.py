@@ -4,10 +4,10 @@ import json
 import os
 import pty
 import re
-import subprocess
 from base64 import b64encode
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from tempfile import NamedTemporaryFile
 
 import yaml
 from cryptography import x509
@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes
 
 from dev import pki
 from dev.api import CSRS
-from dev.approver import SCRIPT
+from dev.approver import SCRIPT, Approver
 from dev.processes import clean_environment
 from dev.programs import program
 from tests.support.oidc_issuer import EXPIRED_ID_TOKEN, oidc_issuer
@@ -141,21 +141,15 @@ class Scene(ExitStack):
         """Who the server took it for, or None; and all that it printed. No user here may list CSRs."""
         environment = clean_environment({"HOME": "/nonexistent", "NO_PROXY": "", "no_proxy": ""} | self.environment)
         ends = pty.openpty()
-        try:
-            result = subprocess.run(
-                [*command, f"--kubeconfig={self.path}"],
-                stdin=ends[1] if self.on_terminal else subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                cwd=self.folder.parent,
-                env=environment,
-                timeout=90,
-            )
-        finally:
+        with ExitStack() as stack, NamedTemporaryFile("r") as printed:
             for end in ends:
-                os.close(end)
-        output = " ".join(result.stdout.split())
+                stack.callback(os.close, end)
+            streams = os.ttyname(ends[1]) if self.on_terminal else os.devnull, printed.name, printed.name
+            arguments = [*command, f"--kubeconfig={self.path}"]
+            child = Approver.start_child(arguments, environment, self.folder.parent, streams)
+            stack.callback(child.kill)
+            child.wait(90)
+            output = " ".join(printed.read().split())
         found = re.search(r'User "([^"]+)" cannot list', output)
         return found[1].rpartition(":")[2] if found else None, output
 
