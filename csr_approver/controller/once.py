@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from csr_approver.controller.runner import Runner
-from csr_approver.controller.store import Entry
 from csr_approver.core.decision import Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.errors import ConfigError
@@ -14,15 +13,6 @@ from csr_approver.kube.clock import loop_time
 from csr_approver.kube.resources import EVENTS
 
 PATIENCE = 30  # seconds with no progress
-_WORTH_WAITING = (
-    Reason.NOT_YET_JUDGED,
-    Reason.NODES_UNKNOWN,
-    Reason.MACHINES_UNKNOWN,
-    Reason.SERVICES_UNKNOWN,
-    Reason.API_SERVER_UNKNOWN,
-    Reason.REVIEW_UNANSWERED,
-    Reason.DNS_UNANSWERED,
-)
 
 
 class Summary(NamedTuple):
@@ -43,7 +33,7 @@ async def judge_backlog(runner: Runner, on_progress: Callable[[int, int], None])
         runner.start_reconciling()
         while left and loop_time() - progressed < PATIENCE:
             await _pause(runner)
-            before, left = left, [entry for entry in left if not _is_settled(runner, entry)]
+            before, left = left, [entry for entry in left if runner.store.get(entry.key) and entry.lacks_facts]
             if len(left) < len(before):
                 progressed = loop_time()
             on_progress(len(backlog) - len(left), len(backlog))
@@ -75,7 +65,3 @@ async def _pause(runner: Runner) -> None:
     await asyncio.sleep(0.02)
     if runner.tasks.fault.done():
         raise runner.tasks.fault.result()
-
-
-def _is_settled(runner: Runner, entry: Entry) -> bool:
-    return not runner.store.get(entry.key) or entry.reason not in _WORTH_WAITING

@@ -102,6 +102,7 @@ class Reconciler:
         if writer:  # Once it is written, `Runner._written` reports it.
             return Done() if await writer.write(entry, evaluation, self._leading_for) else Retry()
         self._reporter.verdict(entry, evaluation)
+        entry.lacks_facts = evaluation.lacks_facts
         is_held = evaluation.decision.verdict is Verdict.HOLD
         return self._wait_for_change(evaluation, timed.seconds) if is_held else Done()
 

@@ -62,6 +62,7 @@ class Entry:
     key: Key
     version: str
     last_reported: Reported | None = None
+    lacks_facts: bool = True  # It is not yet judged, or is held only because a read has failed.
 
     @property
     def verdict(self) -> Verdict | None:

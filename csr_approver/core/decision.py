@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from csr_approver.core.facts import Answers, Question
+from csr_approver.core.facts import Answers, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
@@ -77,6 +77,13 @@ class Evaluation:
     now: float  # seconds since 1970, by the API server's clock
     decision: Decision
     expires: float = math.inf  # when its oldest fact is too old to act on, by the event loop's clock
+
+    @property
+    def lacks_facts(self) -> bool:
+        """Whether no check has failed, and a question has no answer."""
+        against = objection(self.decision.findings)
+        is_open = against is not None and against[1].outcome is Outcome.UNKNOWN
+        return is_open and any(isinstance(answer, Unknown) for answer in self.facts.values())
 
 
 def objection(findings: Sequence[Finding]) -> tuple[Verdict, Finding] | None:

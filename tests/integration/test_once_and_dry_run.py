@@ -1,9 +1,11 @@
 import pytest
 
+from csr_approver.controller.once import PATIENCE
 from dev import approver, rbac
 from dev.api import EVENTS, in_parallel
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
+from dev.programs import ROOT
 from tests.support import proxy as faults
 from tests.support.startup import with_constants
 from tests.support.terminal import on_a_terminal
@@ -54,6 +56,18 @@ def test_once_retries_the_reads_for_a_serving_request(api, proxy, policy_file, r
     fault = proxy.inject(faults.status(503), None, resource, times=1)
     result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, "--policy", policy_file({}))
     assert (result.returncode, fault.hits, api.state(name)) == (0, 1, "Approved")
+
+
+def test_once_does_not_wait_where_every_read_has_worked(api, kubeconfig, policy_file, tmp_path):
+    api.file(renewal("n1"))
+    policy = policy_file({"rules": [{"name": "r", "expression": "node.labels['pool'] == 'a'"}]})
+    patient = with_constants(tmp_path, {"controller.once": {"PATIENCE": 3600}})
+    result = approver.run("--once", "--kubeconfig", kubeconfig, "--policy", policy, env=patient)
+    assert (result.returncode, "1 held (1 RuleError)" in result.stdout) == (1, True)
+
+
+def test_once_is_as_patient_as_the_manual_says():
+    assert f"cannot list within {PATIENCE} s" in (ROOT / "docs/command-line.md").read_text()
 
 
 def test_once_stops_for_a_missing_permission(api, proxy):
