@@ -11,9 +11,8 @@ from csr_approver.controller.reporter import Reporter
 from csr_approver.controller.scheduler import Done, Result, Retry, Wait
 from csr_approver.controller.store import Entry, Key, Store, body_size
 from csr_approver.controller.writer import Writer
-from csr_approver.core.decide import decide
-from csr_approver.core.decision import Decision, Evaluation, Verdict
-from csr_approver.core.facts import Facts, Unknown
+from csr_approver.core.decision import Evaluation, Verdict
+from csr_approver.core.facts import Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
@@ -22,22 +21,8 @@ from csr_approver.facts.other_approvers import failures, look_back, may_override
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import NotReadyError, Sources
 from csr_approver.kube.client import ApiError
-from csr_approver.kube.clock import loop_time
 
 Work = Key | AccessReview
-
-
-class _TimedDecide:
-    """`decide`, with the time that it has held the event loop for. On a slow or throttled CPU, that is longer."""
-
-    seconds = 0.0
-
-    def __call__(self, request: Request, policy: Policy, facts: Facts, now: float) -> Decision:
-        began = loop_time()
-        try:
-            return decide(request, policy, facts, now)
-        finally:
-            self.seconds += loop_time() - began
 
 
 class Reconciler:
@@ -89,8 +74,7 @@ class Reconciler:
         if (request := await self._store.request(entry.key)) is None:
             return Done()
         held_since = entry.key.first_seen if entry.verdict is Verdict.HOLD else math.inf
-        timed = _TimedDecide()
-        evaluation = await evaluate(request, self.policy, self._sources, held_since=held_since, wait=False, judge=timed)
+        evaluation = await evaluate(request, self.policy, self._sources, held_since=held_since, wait=False)
         writer = self._writer if evaluation.decision.verdict.is_final else None
         if writer:
             await writer.wait_until_open()
@@ -104,9 +88,9 @@ class Reconciler:
         self._reporter.verdict(entry, evaluation)
         entry.lacks_facts = evaluation.lacks_facts
         is_held = evaluation.decision.verdict is Verdict.HOLD
-        return self._wait_for_change(evaluation, timed.seconds) if is_held else Done()
+        return self._wait_for_change(evaluation) if is_held else Done()
 
-    def _wait_for_change(self, evaluation: Evaluation, cpu_seconds: float) -> Wait[Work]:
+    def _wait_for_change(self, evaluation: Evaluation) -> Wait[Work]:
         """A request may ask about a thousand addresses, but waits only for those that its findings name."""
         request, decision = evaluation.request, evaluation.decision
         named = {question for finding in decision.findings for question in finding.depends_on}
@@ -121,7 +105,7 @@ class Reconciler:
         refused = tuple(topic for topic in topics if isinstance(topic, AccessReview))
         others = tuple(topic for topic in topics if not isinstance(topic, AccessReview))
         result = Retry if must_retry else Wait
-        return result(on=others, after=decision.recheck_after, polling=refused, cpu_seconds=cpu_seconds)
+        return result(on=others, after=decision.recheck_after, polling=refused, cpu_seconds=evaluation.cpu_seconds)
 
     async def _ask_again(self, review: AccessReview) -> Result[Work]:
         """If it is allowed now, its source wakes the requests that wait for it."""

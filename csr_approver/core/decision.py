@@ -77,6 +77,7 @@ class Evaluation:
     now: float  # seconds since 1970, by the API server's clock
     decision: Decision
     expires: float = math.inf  # when its oldest fact is too old to act on, by the event loop's clock
+    cpu_seconds: float = 0  # for which deciding held the event loop; on a throttled CPU, that is longer
 
     @property
     def lacks_facts(self) -> bool:

@@ -58,17 +58,7 @@ async def evaluate(
             return cached.answer
         raise _MustFetchError(question)
 
-    while True:
-        can_only_hold, facts, now = False, Facts(look_up), sources.now()
-        try:
-            decision = judge(request, policy, facts, now)
-        except _MustFetchError as stopped:
-            question = stopped.question
-        else:
-            if not (decision.verdict.is_final and can_only_hold):
-                return Evaluation(request, policy, facts.consulted, now, decision, loop_time() + MAX_AGE_SECONDS)
-            held_since = math.inf
-            continue
+    async def fetch(question: Question[Any]) -> None:
         try:
             fetched[question] = await sources.of(question).fetch(question, request, policy)
         except NotReadyError as slow:
@@ -77,3 +67,19 @@ async def evaluate(
                 raise
             await asyncio.wait([slow.ready])
             fetched.clear()
+
+    cpu_seconds = 0.0
+    while True:
+        can_only_hold, facts, now, started = False, Facts(look_up), sources.now(), loop_time()
+        result: Decision | Question[Any]
+        try:
+            result = judge(request, policy, facts, now)
+        except _MustFetchError as stopped:
+            result = stopped.question
+        cpu_seconds += loop_time() - started
+        if isinstance(result, Question):
+            await fetch(result)
+        elif result.verdict.is_final and can_only_hold:
+            held_since = math.inf
+        else:
+            return Evaluation(request, policy, facts.consulted, now, result, loop_time() + MAX_AGE_SECONDS, cpu_seconds)
