@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from csr_approver.cli.selection import Selection
 from csr_approver.controller.once import Summary, judge_backlog
 from csr_approver.controller.runner import Runner, Settings
 from csr_approver.core.decision import Verdict
-from csr_approver.errors import ConfigError, as_config_error
+from csr_approver.errors import ConfigError
 from csr_approver.facts.target import Target
 from csr_approver.fleet.fleet import Fleet
 from csr_approver.kube.auth import kubeconfig
@@ -98,26 +98,13 @@ async def _check_policies(selection: Selection) -> None:
 def _run_once(selection: Selection, settings: Settings) -> int:
     """The exit code: 2 if a cluster could not be judged or a log line was lost, else 1 if anything is held."""
 
-    async def one(target: Target | ConfigError, progress: Callable[[int, int], None]) -> Summary | ConfigError:
-        try:
-            return (
-                await judge_backlog(Runner(target, settings, metrics), progress)
-                if isinstance(target, Target)
-                else target
-            )
-        except Exception as error:
-            return as_config_error(error, "the cluster")
-
-    async def work() -> dict[str, Summary | ConfigError]:
-        targets = await selection.targets()
-        with progress_bar() as show:
-            results = await asyncio.gather(
-                *(one(target, partial(show, "Judging", name)) for name, target in targets.items())
-            )
-        return dict(zip(targets, results, strict=True))
+    def judge(target: Target) -> Awaitable[Summary]:
+        return judge_backlog(Runner(target, settings, metrics), partial(show, "Judging", target.name))
 
     metrics, code = Metrics(), 0
-    for name, result in loop.run(work()).items():
+    with progress_bar() as show:
+        results = loop.run(selection.on_each(judge))
+    for name, result in results.items():
         prefix = f"{name}: " if selection.is_fleet else ""
         if isinstance(result, ConfigError):
             output.error(str(result), prefix)

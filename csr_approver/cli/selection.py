@@ -1,15 +1,17 @@
 """What the shared flags select: a policy, and one cluster or a fleet."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import click
 
 from csr_approver.cli import loop, options
 from csr_approver.core.policy import Policy
-from csr_approver.errors import ConfigError
+from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.facts.machines import MachineScope
 from csr_approver.facts.management import Management
 from csr_approver.facts.target import Target
@@ -27,6 +29,8 @@ from csr_approver.observe.warnings import RateLimitedWarnings
 from csr_approver.policy.release import Release
 from csr_approver.policy.store import Policies, PolicyFiles
 from csr_approver.text import listed
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,18 @@ class Selection:
         self.load_policy()  # A mistake in --policy stops a whole fleet.
         await self.source.check()
         return await load_once(self.source, self.overrides, self.cluster)
+
+    async def on_each(self, work: Callable[[Target], Awaitable[T]]) -> dict[str, T | ConfigError]:
+        """All the clusters at once. One that fails stops no other."""
+
+        async def one(name: str, target: Target | ConfigError) -> T | ConfigError:
+            try:
+                return await work(target) if isinstance(target, Target) else target
+            except Exception as error:
+                return as_config_error(error, f"the cluster {name}")
+
+        targets = await self.targets()
+        return dict(zip(targets, await asyncio.gather(*map(one, targets, targets.values())), strict=True))
 
     async def only_target(self) -> Target:
         """For a command that names a CSR, which is in one cluster."""

@@ -10,7 +10,7 @@ from csr_approver.cli.progress import ShowProgress
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
-from csr_approver.errors import ConfigError, as_config_error
+from csr_approver.errors import ConfigError
 from csr_approver.facts.target import Target
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import TIMEOUT, ApiError, Client
@@ -42,19 +42,16 @@ async def on_cluster(selection: Selection, work: Work[T], show: ShowProgress) ->
 
 
 async def on_fleet(selection: Selection, work: Work[T], show: ShowProgress) -> dict[str, T | Problem]:
-    async def one(name: str, target: Target | ConfigError) -> T | Problem:
-        try:
-            if isinstance(target, ConfigError):
-                raise target
-            await _load_in_time(target.credentials)
-            async with connect(target.credentials) as client:
-                snapshot = Snapshot(client, target.policy, target.policy_source, show, target)
-                return await _while_it_answers(client, work(snapshot))
-        except Exception as error:
-            return Problem("ClusterUnavailable", str(as_config_error(error, name)))
+    async def one(target: Target) -> T:
+        await _load_in_time(target.credentials)
+        async with connect(target.credentials) as client:
+            snapshot = Snapshot(client, target.policy, target.policy_source, show, target)
+            return await _while_it_answers(client, work(snapshot))
 
-    targets = await selection.targets()
-    return dict(zip(targets, await asyncio.gather(*map(one, targets, targets.values())), strict=True))
+    return {
+        name: Problem("ClusterUnavailable", str(result)) if isinstance(result, ConfigError) else result
+        for name, result in (await selection.on_each(one)).items()
+    }
 
 
 async def _load_in_time(credentials: Credentials) -> None:

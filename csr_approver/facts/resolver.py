@@ -12,6 +12,7 @@ import dns.resolver
 from csr_approver.core.addresses import canonical
 from csr_approver.core.facts import Unknown
 from csr_approver.core.policy import split_nameserver
+from csr_approver.tasks import in_parallel
 
 DEADLINE = 5.0  # for all the names of one request
 _NAMES_AT_ONCE = 16
@@ -21,17 +22,15 @@ async def resolve(
     names: Iterable[str], nameservers: Iterable[str], resolv_conf: str = "/etc/resolv.conf"
 ) -> dict[str, tuple[str, ...] | Unknown]:
     answers: dict[str, tuple[str, ...] | Unknown] = dict.fromkeys(names, Unknown(f"no answer within {DEADLINE:.0f} s"))
-    slots = asyncio.Semaphore(_NAMES_AT_ONCE)
 
     async def one(name: str) -> None:
-        async with slots:
-            v4, v6 = await asyncio.gather(_lookup(resolver, name, "A"), _lookup(resolver, name, "AAAA"))
+        v4, v6 = await asyncio.gather(_lookup(resolver, name, "A"), _lookup(resolver, name, "AAAA"))
         answers[name] = v4 if isinstance(v4, Unknown) else v6 if isinstance(v6, Unknown) else tuple(sorted(v4 | v6))
 
     try:
         async with asyncio.timeout(DEADLINE):
             resolver = await _resolver(list(nameservers), resolv_conf)
-            await asyncio.gather(*map(one, answers))
+            await in_parallel(one, list(answers), _NAMES_AT_ONCE)
     except TimeoutError:
         pass
     except (OSError, dns.exception.DNSException) as error:
