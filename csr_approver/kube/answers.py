@@ -9,7 +9,7 @@ import aiohttp
 from csr_approver.documents import MIB
 from csr_approver.errors import ConfigError
 from csr_approver.kube.parsing import parse
-from csr_approver.kube.resources import RBAC_FIX, Permission, Resource
+from csr_approver.kube.resources import APPROVAL, RBAC_FIX, Permission, Resource
 from csr_approver.text import printable
 
 Json = dict[str, Any]
@@ -33,7 +33,7 @@ class ApiError(Exception):
         if self.status == 401:
             return f"the API server at {server} refuses our credentials (401); renew them"
         if self.status == 403:
-            missing = "approve signers" if "not permitted to approve" in str(self) else f"{verb} {resource}"
+            missing = f"{verb} {resource}" + (", or approve signers" if resource == APPROVAL else "")
             return f"missing permission: {missing} ({self}). {fix}"
         return f"cannot {verb} {resource} on the API server at {server}: {self}"
 

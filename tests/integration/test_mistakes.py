@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from dev import approver, rbac
-from dev.objects import node, renewal, serving
+from dev.objects import CLIENT_SIGNER, node, renewal, serving
 from dev.processes import free_port
 
 
@@ -65,6 +65,15 @@ def test_a_missing_permission_is_named_once_and_granting_it_is_enough(api, kubec
     assert (api.state(name), controller.get("/healthz")[0]) == ("Pending", 200)
     rbac.service_account(api, "csr-approver", rbac.APPROVER_RULES.values())
     controller.await_decision(name, "approve", timeout=60)
+
+
+def test_a_right_to_approve_that_is_revoked_later_is_named(api, start):
+    controller = start()
+    rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "signers"])
+    what = {"verb": "approve", "resource": "signers", "name": CLIENT_SIGNER}
+    rbac.await_access(api, {"user": "system:serviceaccount:kube-system:csr-approver"}, what, allowed=False)
+    api.file(renewal("n1"))
+    assert "not permitted to approve" in controller.await_message("approve signers")
 
 
 def test_an_administrators_rights_are_checked_with_one_request(plane, proxy, start, tmp_path):

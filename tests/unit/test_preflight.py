@@ -90,6 +90,14 @@ def test_many_nodes_fit_on_a_screen_with_a_fix_for_each_cause(preflight):
     assert "csr-approver deny" not in text  # There is no CSR yet.
 
 
+def test_the_fixes_act_on_nodes_of_any_name_and_never_on_a_csr(preflight):
+    nodes = [node("csr-preflight", "192.0.2.7", ready="Unknown"), node("a", "192.0.2.7"), node("b", "127.0.0.1")]
+    causes = cluster(preflight(nodes, "-ojson"))["causes"]
+    assert {cause["reason"] for cause in causes} == {"AddressConflict", "ReservedAddress"}
+    commands = [command for cause in causes for fix in cause["fixes"] for command in fix["commands"]]
+    assert commands == ["kubectl delete node csr-preflight"]
+
+
 def test_a_nodes_text_cannot_drive_the_terminal(preflight):
     assert "\x1b" not in preflight([node("n1", "10.0.0.1", "\x1b[2Jn1")]).stdout.replace("\\x1b", "")
 

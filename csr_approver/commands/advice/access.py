@@ -17,20 +17,21 @@ _TOKEN_GROUP = re.compile(r"system:bootstrappers(:[a-z0-9:-]+)?")
 
 
 def approve_if_known(request: Request) -> Fix:
-    return Fix("If you know who filed it and why, approve it by hand:", commands=(by_hand("approve", request),))
+    return by_hand("approve", request, "If you know who filed it and why, approve it by hand:")
 
 
 def deny_if_unexpected(request: Request) -> Fix:
-    deny = by_hand("deny", request)
     if token := _TOKEN_USER.fullmatch(request.requester.username):
-        return Fix(
+        return by_hand(
+            "deny",
+            request,
             "If nobody expects this request, the token may be stolen. Deny this CSR and the token's others, and "
             "revoke the token. Do both, because a CSR can still be approved after its token is gone:",
-            commands=(deny, f"kubectl -n kube-system delete secret bootstrap-token-{token[1]}"),
+            f"kubectl -n kube-system delete secret bootstrap-token-{token[1]}",
         )
     if request.requester.is_node:
-        return Fix(f"If nobody expects this request of the node, {COMPROMISED}. Deny the request:", commands=(deny,))
-    return Fix("If nobody expects this request, deny it, and find out who has the credential:", commands=(deny,))
+        return by_hand("deny", request, f"If nobody expects this request of the node, {COMPROMISED}. Deny the request:")
+    return by_hand("deny", request, "If nobody expects this request, deny it, and find out who has the credential:")
 
 
 def not_from_a_node(request: Request, policy: Policy) -> Iterator[Fix]:
@@ -58,11 +59,12 @@ def not_a_kubelets(request: Request, _: Policy) -> Iterator[Fix]:
 
 def _wrong_user_name(request: Request) -> Iterator[Fix]:
     if request.requesting_node:
-        yield Fix(
+        yield by_hand(
+            "deny",
+            request,
             "The node was renamed, if its kubelet still has the certificate for an old name. Give it the old name back "
             "with the kubelet's --hostname-override, or bootstrap it again with a token (kubeadm reset, then kubeadm "
             "join). Grant no role for this, since any node could then get any name. Deny this request:",
-            commands=(by_hand("deny", request),),
         )
     yield Fix(
         "If the kubelet logs in with a cloud identity, correct the user name that this is mapped to: it must be "
@@ -117,9 +119,10 @@ def name_is_protected(case: Case) -> Iterator[Fix]:
     delete = "Deleting the Node also works, but gives its name to anyone who has a token."
     if case.is_control_plane:
         delete += " kubeadm join --control-plane then restores its label; with other tools, you may have to."
-    yield Fix(
+    yield by_hand(
+        "approve",
+        case.request,
         f"If you are rebuilding or rejoining this machine, approve its request by hand. {delete} On kubeadm, a kubelet "
         "whose certificate has expired does not rejoin by itself; it needs a new token.",
-        commands=(by_hand("approve", case.request),),
     )
     yield deny_if_unexpected(case.request)

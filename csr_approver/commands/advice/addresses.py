@@ -24,10 +24,7 @@ OWN_ADDRESSES = "Correct the node's addresses with the kubelet's --node-ip or --
 
 
 def deny_if_compromised(case: Case) -> Fix:
-    return Fix(
-        f"If nobody gave the node this address, {COMPROMISED}. Deny the request:",
-        commands=(by_hand("deny", case.request),),
-    )
+    return by_hand("deny", case.request, f"If nobody gave the node this address, {COMPROMISED}. Deny the request:")
 
 
 def conflicts(case: Case) -> dict[str, Holders]:
@@ -72,7 +69,7 @@ def reserved_address(case: Case) -> Iterator[Fix]:
 def address_not_on_node(case: Case) -> Iterator[Fix]:
     if case.policy.deny == "never":
         text = "If the node's address has changed, deny this request, and the kubelet asks again for the new one:"
-        yield Fix(text, commands=(by_hand("deny", case.request),))
+        yield by_hand("deny", case.request, text)
     else:
         yield Fix(
             "If the node's address has changed, wait: the old request is denied, and the kubelet asks again for the "

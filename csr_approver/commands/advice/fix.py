@@ -24,6 +24,7 @@ class Fix:
     # Merged into the policy as Helm merges values: a mapping adds keys, and a list replaces the old one.
     policy: Mapping[str, Any] = field(default_factory=dict)
     commands: tuple[str, ...] = ()
+    needs_csr: bool = False  # Its commands act on the CSR, so it must have been filed.
 
     def __str__(self) -> str:
         lines = list(self.commands[:_MOST_COMMANDS])
@@ -83,8 +84,9 @@ def pasteable_name(request: Request) -> str:
     return request.name if _PLAIN_NAME.fullmatch(request.name) else "<NAME>"
 
 
-def by_hand(verb: str, request: Request) -> str:
-    return f"csr-approver {verb} {pasteable_name(request)} --reason TEXT"
+def by_hand(verb: str, request: Request, text: str, *then: str) -> Fix:
+    """To approve or deny it, and `then` to run further commands."""
+    return Fix(text, commands=(f"csr-approver {verb} {pasteable_name(request)} --reason TEXT", *then), needs_csr=True)
 
 
 class _PolicyDumper(Dumper):

@@ -79,9 +79,10 @@ def several_machines(case: Case) -> Iterator[Fix]:
 
 def machine_taken(case: Case) -> Iterator[Fix]:
     if any(machine.node_ref == case.node_name for machine in _known(machines.machines_of(case, case.node_name))):
-        yield Fix(
+        yield by_hand(
+            "approve",
+            case.request,
             "If you are rejoining this machine, approve its request by hand. Or let Cluster API replace the Machine.",
-            commands=(by_hand("approve", case.request),),
         )
     else:
         yield Fix(
@@ -92,10 +93,11 @@ def machine_taken(case: Case) -> Iterator[Fix]:
 
 
 def machine_deleting(case: Case) -> Iterator[Fix]:
-    yield Fix(
+    yield by_hand(
+        "approve",
+        case.request,
         "A node that is going needs no certificate. If its drain is stuck and you need its logs, check the request, "
         "and approve it by hand:",
-        commands=(by_hand("approve", case.request),),
     )
     yield deny_if_unexpected(case.request)
 

@@ -100,9 +100,7 @@ def _result(evaluation: Evaluation) -> tuple[NodeResult, Advice]:
     result = NodeResult(request.node_name, decision.verdict, decision.reason, decision.message)
     if decision.verdict is Verdict.APPROVE:
         return result, Advice(())
-    fixes = advise(evaluation).fixes
-    # There is no CSR yet, so none to approve or deny by hand.
-    return result, Advice(tuple(fix for fix in fixes if not any(request.name in line for line in fix.commands)))
+    return result, Advice(tuple(fix for fix in advise(evaluation).fixes if not fix.needs_csr))
 
 
 def _causes(judged: Judged) -> list[Cause]:
