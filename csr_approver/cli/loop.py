@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import threading
 from asyncio import sslproto
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from csr_approver.cli import signals
@@ -42,6 +44,9 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
     # asyncio gives each TLS connection a 256 KiB buffer, which would be most of a fleet's memory. It has no setting.
     sslproto.SSLProtocol.max_size = 16 * 1024
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(OSError, ValueError):  # If the limit stays too low, a fleet says so.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     async def main() -> T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)

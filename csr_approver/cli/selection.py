@@ -18,7 +18,6 @@ from csr_approver.facts.target import Target
 from csr_approver.fleet.config import ClusterSource, load_once
 from csr_approver.fleet.discovery import MODES, Search
 from csr_approver.fleet.files import SingleCluster
-from csr_approver.fleet.fleet import raise_open_file_limit
 from csr_approver.fleet.folder import Folder
 from csr_approver.fleet.releases import ReleaseClusters, Wanted
 from csr_approver.kube.auth import kubeconfig
@@ -63,7 +62,6 @@ class Selection:
         """
         flags = flags | (click.get_current_context().obj or {}) | options.typed(flags)
         selection = cls(**flags, or_defaults=or_defaults)
-        raise_open_file_limit()
         if flag := "--deployed" if selection.deployed else "--namespace" if selection.namespace else "":
             if offline:
                 raise ConfigError(f"{offline} makes no connection, so leave out {flag}; pass --policy FILE")

@@ -21,7 +21,7 @@ from csr_approver.errors import ConfigError
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.evaluate import evaluate
 from csr_approver.facts.machines import fixed_machines, list_machines, machines_in_files
-from csr_approver.facts.nodes import FixedNodes, node_index
+from csr_approver.facts.nodes import fixed_nodes, node_index
 from csr_approver.facts.source import Connection, Fixed, Source, Sources
 from csr_approver.facts.sources import file_sources, live_sources
 from csr_approver.facts.target import Target
@@ -183,7 +183,7 @@ class Snapshot:
         """The controller's, except that Nodes and Machines are listed only once."""
         nodes, machines = await self._nodes_to_judge_by(), await self.machines()
         unreadable = (one for one in self._unreadable if one.resource.plural == MACHINES.plural)
-        return self._own_sources.replacing(FixedNodes(nodes), fixed_machines(machines, unreadable))
+        return self._own_sources.replacing(fixed_nodes(nodes, self.policy), fixed_machines(machines, unreadable))
 
     @cached_property
     def _own_sources(self) -> Sources:

@@ -57,7 +57,7 @@ class Management:
             await asyncio.Event().wait()
         finally:
             del self.client
-            await client.close()
+            await client.aclose()
 
     def _observe(self, call: Call) -> None:
         """The kubeconfig may be a mounted Secret that has new credentials, or a new CA."""

@@ -8,7 +8,7 @@ from csr_approver.core.facts import AllHoldersOf, FreshNodeNamed, HoldersOf, Nod
 from csr_approver.core.node import FIRST_HOLDERS, MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, Request
-from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Known, Source, Watched, describe_failed_read
+from csr_approver.facts.source import MAX_AGE_SECONDS, Connection, Fixed, Known, Source, Watched, describe_failed_read
 from csr_approver.kube.client import ApiError, Client, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer, Unreadable
@@ -71,16 +71,9 @@ class FreshNodes(Source):
         return await _get(self.connection.client, question.subject)
 
 
-class FixedNodes(Source):
+def fixed_nodes(nodes: NodeIndex | Unknown, policy: Policy) -> Source:
     """For a command that has listed them itself."""
-
-    questions = Nodes.questions
-
-    def __init__(self, nodes: NodeIndex | Unknown) -> None:
-        self._nodes = nodes
-
-    def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        return Known(self._nodes if isinstance(self._nodes, Unknown) else _answer(self._nodes, question, policy))
+    return Fixed(lambda q: nodes if isinstance(nodes, Unknown) else _answer(nodes, q, policy), Nodes.questions)
 
 
 def node_index(nodes: Iterable[Node], unreadable: Iterable[Unreadable] = ()) -> NodeIndex:

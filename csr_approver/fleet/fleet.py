@@ -2,7 +2,7 @@
 
 import asyncio
 import resource
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from csr_approver.controller.runner import Settings
 from csr_approver.controller.scheduler import new_recheck_budget
@@ -106,12 +106,6 @@ class Fleet:
             if warning and warning != last:
                 Log().warning(warning)
         self._warnings = about_source, about_files
-
-
-def raise_open_file_limit() -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(OSError, ValueError):  # If it stays too low, the fleet says so.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _too_few_files(clusters: int) -> str:

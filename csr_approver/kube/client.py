@@ -67,10 +67,8 @@ class Client:
         self._not_before = self._recovering_until = 0.0
         self._session = new_session(cluster, is_recovering=lambda: time.monotonic() < self._recovering_until)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
-
-    aclose = close  # for contextlib.aclosing
 
     def reconnect(self) -> None:
         """Behind a load balancer, an open connection leads back to the same API server, however sick it is."""

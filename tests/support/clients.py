@@ -1,6 +1,6 @@
 """The product's own client, in the test's process."""
 
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
@@ -9,8 +9,5 @@ from csr_approver.kube.client import Client
 
 @asynccontextmanager
 async def connected(path, **options):
-    client = Client(Credentials(kubeconfig.find(path, None)), **options)
-    try:
+    async with aclosing(Client(Credentials(kubeconfig.find(path, None)), **options)) as client:
         yield client
-    finally:
-        await client.close()

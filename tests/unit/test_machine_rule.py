@@ -13,7 +13,7 @@ from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex
 from csr_approver.core.request import Request
 from csr_approver.errors import ConfigError
 from csr_approver.facts.machines import fixed_machines, machines_in_files
-from csr_approver.facts.nodes import FixedNodes
+from csr_approver.facts.nodes import fixed_nodes
 from csr_approver.facts.other_approvers import look_back
 from csr_approver.facts.source import Fixed, Sources
 from csr_approver.observe import audit
@@ -210,8 +210,9 @@ def test_a_join_that_another_granted_is_judged_by_the_machine_as_it_was(node_ref
     nodes.put("w1", Node.from_json(its_node))
     item = machine("w1", node_ref=node_ref, creationTimestamp="2026-01-01T08:00:00Z", **metadata)
     machines.put("w1", Machine.from_json(item))
-    sources = Sources(Fixed(lambda _: Review(True), [ReviewOf]), FixedNodes(nodes), fixed_machines(machines))
-    evaluation = asyncio.run(look_back(Request.from_json(csr), validate_policy(ON, ""), sources))
+    policy = validate_policy(ON, "")
+    sources = Sources(Fixed(lambda _: Review(True), [ReviewOf]), fixed_nodes(nodes, policy), fixed_machines(machines))
+    evaluation = asyncio.run(look_back(Request.from_json(csr), policy, sources))
     assert evaluation.decision.reason == reason
 
 

@@ -6,6 +6,7 @@ A node writes these answers, so they are limited in size and in time, and never 
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import aclosing
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -67,10 +68,8 @@ async def ask_kubelets(
             answers[name] = _failure(error)
         on_progress(len(answers), len(names))
 
-    try:
+    async with aclosing(proxy):
         await in_parallel(ask, names, _AT_ONCE)
-    finally:
-        await proxy.close()
     return answers
 
 
