@@ -38,8 +38,9 @@ def api(plane):
     return plane.api
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def second_plane(tmp_path_factory):
+    """Few files need it, and an idle one costs CPU time too."""
     with ControlPlane(tmp_path_factory.mktemp("second")) as plane:
         yield plane
 

@@ -138,7 +138,9 @@ def test_old_and_new_requests_are_served_while_a_later_page_of_csrs(api, proxy, 
 
 
 def test_only_a_cluster_that_has_lost_a_connection_needs_a_turn_to_open_one(api, proxy, launch, tmp_path):
-    no_turns = with_constants(tmp_path, {"kube.reconnect_limit": {"AT_ONCE": 0}})
+    no_turns = with_constants(
+        tmp_path, {"kube.reconnect_limit": {"AT_ONCE": 0}, "kube.client": {"_CONNECT_SECONDS": 11}}
+    )
     approver = launch("--kubeconfig", proxy.kubeconfig, env=no_turns).ready()
     approver.await_decision(api.file(renewal("n1")), "approve")
     wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")

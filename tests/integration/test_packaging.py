@@ -20,14 +20,19 @@ def source(tmp_path):
     return shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted)
 
 
-@pytest.fixture
-def assert_it_installs_and_approves(api, kubeconfig, source, tmp_path):
-    """With only its declared dependencies."""
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """It gets only the declared dependencies, and keeps them for the next test."""
+    output_of(sys.executable, "-m", "venv", "--without-pip", folder := tmp_path_factory.mktemp("venv"))
+    return folder
 
+
+@pytest.fixture
+def assert_it_installs_and_approves(api, kubeconfig, source, venv, tmp_path):
     def check(package):
-        venv = tmp_path / "venv"
-        output_of(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+        if (venv / "bin/csr-approver").exists():
+            output_of(*pip, "uninstall", "--yes", "csr-approver", cwd=tmp_path)
         output_of(*pip, "install", "--no-compile", package, cwd=tmp_path)
         shutil.rmtree(source)
         for command in ([venv / "bin/csr-approver"], [venv / "bin/python", "-m", "csr_approver"]):

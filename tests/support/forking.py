@@ -2,10 +2,10 @@
 
 import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 
-from csr_approver.__main__ import main
 from csr_approver.cli.main import COMMANDS
 from dev.approver import SCRIPT
 from dev.processes import start_child
@@ -17,8 +17,8 @@ _CONTEXT.set_forkserver_preload(
 
 
 def fork_or_exec(command, environment, folder, streams):
-    """In place of `start_child`. A start under another program, or with its own PYTHONPATH, runs the real script."""
-    start = Forked if command[0] == SCRIPT and "PYTHONPATH" not in environment else start_child
+    """In place of `start_child`. A start under another program, such as `unshare`, runs the real script."""
+    start = Forked if command[0] == SCRIPT else start_child
     return start(command, environment, folder, streams)
 
 
@@ -57,4 +57,8 @@ def _run_program(command, environment, folder, streams):
         with open(path, mode) as stream:
             os.dup2(stream.fileno(), number)
     sys.stdin, sys.argv = open(0, closefd=False), list(map(str, command))  # noqa: SIM115
-    main()
+    if changes := environment.get("PYTHONPATH"):  # Those of startup.py, which must come before our own imports.
+        for name in [name for name in sys.modules if name.startswith("csr_approver")]:
+            del sys.modules[name]
+        runpy.run_path(f"{changes}/sitecustomize.py")
+    runpy.run_path(str(SCRIPT), run_name="__main__")
