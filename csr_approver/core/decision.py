@@ -76,14 +76,13 @@ class Evaluation:
     facts: Answers
     now: float  # seconds since 1970, by the API server's clock
     decision: Decision
-    expires: float = math.inf  # when its oldest fact is too old to act on, by the event loop's clock
+    expires: float = math.inf  # when it is too old to act on, by the event loop's clock
     cpu_seconds: float = 0  # for which deciding held the event loop; on a throttled CPU, that is longer
 
     @property
     def lacks_facts(self) -> bool:
-        """Whether no check has failed, and a question has no answer."""
-        against = objection(self.decision.findings)
-        is_open = against is not None and against[1].outcome is Outcome.UNKNOWN
+        """Whether its reason is something unknown, and a question has no answer."""
+        is_open = any(f.outcome is Outcome.UNKNOWN and f.reason is self.decision.reason for f in self.decision.findings)
         return is_open and any(isinstance(answer, Unknown) for answer in self.facts.values())
 
 

@@ -58,6 +58,13 @@ def test_once_retries_the_reads_for_a_serving_request(api, proxy, policy_file, r
     assert (result.returncode, fault.hits, api.state(name)) == (0, 1, "Approved")
 
 
+def test_once_retries_a_second_review_after_the_first_was_refused(api, proxy):
+    name = api.file(bootstrap("n1", username="system:node:n1"))
+    fault = proxy.inject(faults.status(503), "create", times=1, when=lambda seen: b'"nodeclient"' in seen.body)
+    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    assert (result.returncode, fault.hits, api.state(name)) == (0, 1, "Approved")
+
+
 def test_once_does_not_wait_where_every_read_has_worked(api, kubeconfig, policy_file, tmp_path):
     api.file(renewal("n1"))
     policy = policy_file({"rules": [{"name": "r", "expression": "node.labels['pool'] == 'a'"}]})
