@@ -15,8 +15,9 @@ PORTS = range(15000, 32000)
 
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Nothing in it leads to another cluster or through a proxy, or has each run compile the source again."""
-    unwanted = ("KUBE", "HELM_", "CSR_APPROVER_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "PYTHONDONTWRITEBYTECODE")
+    """Nothing in it leads to another cluster, a proxy or other code, or has each run compile the source again."""
+    unwanted = ("KUBE", "HELM_", "CSR_APPROVER_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+    unwanted += "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"
     return {key: value for key, value in os.environ.items() if not key.upper().startswith(unwanted)} | dict(extra or {})
 
 
