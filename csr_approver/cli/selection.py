@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import click
 
-from csr_approver.cli import loop, options
+from csr_approver.cli import loop, options, output
 from csr_approver.core.policy import Policy
 from csr_approver.errors import ConfigError, as_config_error
 from csr_approver.facts.machines import MachineScope
@@ -142,7 +142,7 @@ class Selection:
             )
         self.load_policy()  # A mistake in --policy stops a whole fleet.
         await self.source.check()
-        return await load_once(self.source, self.overrides, self.cluster)
+        return await load_once(self.source, self.overrides, self.cluster, output.warning)
 
     async def on_each(self, work: Callable[[Target], Awaitable[T]]) -> dict[str, T | ConfigError]:
         """All the clusters at once. One that fails stops no other."""

@@ -139,7 +139,7 @@ class Loader:
 
 
 async def load_once(
-    source: ClusterSource, overrides: Overrides, only: str | None = None
+    source: ClusterSource, overrides: Overrides, only: str | None, warn: Callable[[str], None]
 ) -> dict[str, Target | ConfigError]:
     """Each cluster as it is configured now, or what is wrong with that. Raises ConfigError."""
     configs, warning, _ = await source.read()
@@ -149,6 +149,8 @@ async def load_once(
         raise ConfigError(f"there is no cluster named {shown(only)}; the clusters are: {listed(configs)}")
     if not configs:
         raise NoClustersError(warning)
+    if warning:
+        warn(warning)
     loader, targets = Loader(overrides), {}
     for name in [only] if only else configs:
         problems = await loader.load(name, configs[name])

@@ -278,6 +278,16 @@ def test_a_request_left_to_another_approver_is_a_problem_once_overdue(api, kubec
     assert "leaves to another approver still pending (renewal)" in report.said("NotApproved")
 
 
+@pytest.mark.parametrize("command", ["status", "--once"])
+def test_a_misnamed_kubeconfig_is_named_also_beside_a_good_one(kubeconfig, tmp_path, command):
+    (folder := tmp_path / "fleet").mkdir()
+    for name in ("red.kubeconfig", "blue.kubeconfg"):
+        (folder / name).symlink_to(kubeconfig)
+    result = approver.run(command, "--kubeconfig-dir", folder)
+    assert result.stdout.startswith("red: 0 pending CSRs")
+    assert "skipping blue.kubeconfg" in result.stderr
+
+
 def test_a_fleet_with_no_cluster_is_a_problem(tmp_path):
     (tmp_path / "blue.yaml").touch()
     report = Report("--kubeconfig-dir", tmp_path)
