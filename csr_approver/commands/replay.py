@@ -112,6 +112,8 @@ def _replay(log: Iterable[str], new: Policy | None, cluster: str | None, name: s
                 result.skipped.append(
                     f"{where} used policy {line['policy']}, which the log lacks; pass it with --policy"
                 )
+        except ConfigError as error:
+            result.skipped.append(str(error).partition("\n")[0])
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
             result.skipped.append(f"{where} is a damaged audit line")
     return result

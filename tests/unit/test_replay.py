@@ -26,6 +26,13 @@ def test_a_released_log_opens_whole_and_changes_only_where_its_own_facts_show_a_
     assert decisions["join"]["skippedChecks"] == []
 
 
+def test_a_logged_policy_that_is_invalid_here_hides_no_other_line():
+    newer = {"audit": 1, "kind": "policy", "policy": "0", "document": {"laterKey": True}}
+    report = json.loads(replay(f"{json.dumps(newer)}\n{RELEASED}", "-o", "json").stdout)
+    (why,) = report["skipped"]
+    assert (len(report["decisions"]), why.startswith("line 1: laterKey: unknown key")) == (11, True)
+
+
 def test_a_skipped_check_is_named_and_is_no_change():
     result = replay(RELEASED, "good")
     assert result.exit_code == 0
