@@ -226,6 +226,14 @@ def test_a_converted_policy_looks_names_up(api, plane, start, policy_file):
         approver.await_decision(api.file(serving("b.example", "b.example", "192.168.10.2")), "hold", "RuleFailed")
 
 
+def test_a_fleets_cluster_needs_no_control_plane_node_whatever_its_name(api, plane, token, tmp_path):
+    api.put_node(kubeadm(5))
+    (folder := tmp_path / "fleet").mkdir()
+    (folder / "default.kubeconfig").symlink_to(plane.admin_kubeconfig)
+    assert "NoControlPlaneNode" in run("preflight", "-ojson", "--kubeconfig", plane.admin_kubeconfig).stdout
+    assert json.loads(run("preflight", "-ojson", "--kubeconfig-dir", folder).stdout)["clusters"][0]["problems"] == []
+
+
 def test_in_a_fleet_each_cluster_has_its_own_policy_and_a_broken_one_stops_no_other(api, plane, tmp_path):
     in_parallel(api.put_node, map(vsphere, range(4)))
     folder = tmp_path / "fleet"

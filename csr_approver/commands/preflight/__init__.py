@@ -52,17 +52,17 @@ def preflight(files: tuple[Path, ...], selector: Selector, output_format: Format
     It writes nothing. Run it before you install or upgrade. It exits 0 if every Node would be approved, else 1.
     """
     selection = Selection.of_command(flags, offline="-f" if files else "")
-    results = inspect(selection, partial(_preflight, selector), files)
+    results = inspect(selection, partial(_preflight, selector, not files and selection.is_fleet), files)
     if selector.text and not any(isinstance(found, Problem) or found.nodes for found in results.clusters.values()):
         raise ConfigError(selector.none_found)
     return print_results(results, Preflight, output_format)
 
 
-async def _preflight(selector: Selector, snapshot: Snapshot) -> Preflight:
+async def _preflight(selector: Selector, in_fleet: bool, snapshot: Snapshot) -> Preflight:
     kubelets = [kubelet for kubelet in await snapshot.kubelets() if selector.matches(kubelet.node.labels)]
     judged, problems = await _judge(kubelets, snapshot)
     nodes = [result for result, _ in judged]
-    problems += [problem async for problem in outlook.problems(snapshot, [kubelet.name for kubelet in kubelets])]
+    problems += [problem async for problem in outlook.problems(snapshot, [node.name for node in nodes], in_fleet)]
     return Preflight(
         snapshot.problems + problems,
         nodes,

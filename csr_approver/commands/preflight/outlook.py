@@ -12,18 +12,19 @@ from csr_approver.core.patterns import matches_any
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
 from csr_approver.facts import permissions
-from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.kube.client import ApiError
 from csr_approver.text import counted, listed
 
 _NEW_REASONS = (Reason.FOREIGN_NAME, Reason.SERVICE_ADDRESS, Reason.API_SERVER_UNKNOWN)
 
 
-async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Problem]:
+async def problems(snapshot: Snapshot, names: Sequence[str], in_fleet: bool) -> AsyncIterator[Problem]:
     """`names` are those of the selected Nodes."""
     policy = snapshot.policy
     label = policy.control_plane_label or Policy().control_plane_label
-    if _needs_control_plane(snapshot) and (problem := no_control_plane_problem(label, await snapshot.nodes())):
+    if _needs_control_plane(snapshot, in_fleet) and (
+        problem := no_control_plane_problem(label, await snapshot.nodes())
+    ):
         yield problem
     if "node-client" in policy.recognizers:
         async for problem in _next_joins(snapshot, names):
@@ -38,10 +39,10 @@ async def problems(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Pr
         yield Problem("NotChecked", f"whether nodes have the role for the access review is unknown: {error}")
 
 
-def _needs_control_plane(snapshot: Snapshot) -> bool:
+def _needs_control_plane(snapshot: Snapshot, in_fleet: bool) -> bool:
     """A fleet's pods run in another cluster."""
     release = snapshot.target and snapshot.target.release
-    return snapshot.name == ONLY_CLUSTER and (not release or release.is_before_0_3 or bool(release.control_plane_label))
+    return not in_fleet and (not release or release.is_before_0_3 or bool(release.control_plane_label))
 
 
 async def _next_joins(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Problem]:
