@@ -58,7 +58,9 @@ class ClusterSupervisor:
 
     def _report(self, fault: Exception) -> None:
         self.runner = None
-        self._log.error(f"a fault in csr-approver; please report it. Starting again in {RESTART_AFTER} s", fault)
+        self._log.error(
+            f"a fault in csr-approver; please report it. Starting again in {RESTART_AFTER} s", exc_info=fault
+        )
 
 
 def _connection(target: Target) -> object:

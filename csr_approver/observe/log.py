@@ -13,39 +13,15 @@ _root = logging.getLogger("csr_approver")
 _audit = logging.getLogger("csr_approver.audit")
 
 
-class Log:
+class Log(logging.LoggerAdapter[logging.Logger]):
     """A logger whose lines name their cluster."""
 
     def __init__(self, cluster: str = "") -> None:
-        self.cluster = cluster
-
-    def debug(self, message: str) -> None:
-        self._write(_root, logging.DEBUG, message)
-
-    def info(self, message: str) -> None:
-        self._write(_root, logging.INFO, message)
-
-    def warning(self, message: str) -> None:
-        self._write(_root, logging.WARNING, message)
-
-    def error(self, message: str, crash: BaseException | None = None) -> None:
-        self._write(_root, logging.ERROR, message, crash=crash)
+        super().__init__(_root, {"cluster": cluster})
+        self._cluster = cluster
 
     def audit(self, level: int, message: str, fields: dict[str, Any]) -> None:
-        self._write(_audit, level, message, fields)
-
-    def _write(
-        self,
-        logger: logging.Logger,
-        level: int,
-        message: str,
-        fields: dict[str, Any] | None = None,
-        crash: BaseException | None = None,
-    ) -> None:
-        if logger.isEnabledFor(level):  # `logger.log` would search the stack for a line number that we never show.
-            error = (type(crash), crash, crash.__traceback__) if crash else None
-            extra = {"cluster": self.cluster, "fields": fields}
-            logger.handle(logger.makeRecord(logger.name, level, "", 0, message, (), error, extra=extra))
+        _audit.log(level, message, extra={"cluster": self._cluster, "fields": fields})
 
 
 class _Handler(logging.Handler):

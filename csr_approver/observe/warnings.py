@@ -52,7 +52,7 @@ class RateLimitedWarnings:
         known = self._known.get(type(error))
         if known is None or self._clock() - known.last_reported >= REPEAT_AFTER:
             self._known[type(error)] = _Warning(self._clock(), "")
-            self._log.error("a fault in csr-approver left a request pending; please report it", error)
+            self._log.error("a fault in csr-approver left a request pending; please report it", exc_info=error)
 
     def observe(self, call: Call) -> None:
         """One good page does not show that a list works, nor an accepted watch that it delivers: `synced` does."""
