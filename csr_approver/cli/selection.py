@@ -58,7 +58,7 @@ class Selection:
         """A flag typed after the command wins over one typed before it, which wins over the environment.
 
         `offline` is a flag in use that makes no connection, if there is one. With `or_defaults`, the defaults stand in
-        for a release's invalid policy, if its pods' own is unknown.
+        for a release's invalid policy, if its pods' own is unknown. With --deployed, this connects to the cluster.
         """
         flags = flags | (click.get_current_context().obj or {}) | options.typed(flags)
         selection = cls(**flags, or_defaults=or_defaults)

@@ -45,10 +45,9 @@ class Files:
         self.skipped: list[str] = []  # KIND/NAME
         self._objects: dict[str, list[tuple[Json, str]]] = defaultdict(list)  # by kind, each with its file's name
 
-    def add(self, data: bytes, source: str) -> None:
-        """A file's content, and its name in messages."""
+    def add(self, data: bytes, source: str, base: str) -> None:
+        """A file's content, its name in messages, and the name for a PEM request in it."""
         if requests := pem_requests(data, source):
-            base = source.rpartition("/")[2].replace("standard input", "stdin")
             names = chain([base], (f"{base}-{number}" for number in count(2)))
             for encoded in requests:
                 name = next(name for name in names if name not in self.unfiled)
@@ -100,7 +99,7 @@ def read_files(paths: Iterable[Path]) -> Files:
             data, name = read_input(path, MAX_FILE_BYTES)
             if len(data) > MIB:
                 show("Reading", "", 0, None)
-            files.add(data, name)
+            files.add(data, name, "stdin" if str(path) == "-" else path.name)
     if files.skipped:
         output.warning(f"skipped {counted(len(files.skipped), 'object')} of another kind: {listed(files.skipped)}")
     return files

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from csr_approver.core.facts import Answers, Question, Unknown
-from csr_approver.core.policy import Policy
+from csr_approver.core.policy import Policy, Rule
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
 
@@ -43,6 +43,7 @@ class Finding(NamedTuple):
     recheck_after: float | None = None  # seconds until time alone may change it
     # Of the questions about single addresses, a few whose answers must change before this can pass.
     depends_on: tuple[Question[Any], ...] = ()
+    rule: Rule | None = None  # that has failed
 
     def to_json(self) -> dict[str, str]:
         return {"check": self.check, "outcome": self.outcome, "reason": self.reason, "message": self.message}

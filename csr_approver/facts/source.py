@@ -85,7 +85,10 @@ class Source:
         raise NotImplementedError
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
-        """Under which the source announces that this answer has changed; None if one can only ask again."""
+        """Under which the source announces that this answer has changed.
+
+        Empty if no change could free a held request. None if nothing is announced, so that one can only ask again.
+        """
         return None
 
 

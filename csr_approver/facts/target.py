@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return self.release.lease_namespace(self.credentials.config.namespace) if self.release else None
 
     @property
-    def has_this_policy(self) -> bool:
+    def has_valid_policy(self) -> bool:
         """False if the defaults stand in for the release's invalid policy."""
         return self.release is None or self.release.has_valid_policy
 

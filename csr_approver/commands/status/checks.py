@@ -27,7 +27,7 @@ Check = Callable[[Snapshot], AsyncIterator[Problem]]
 
 async def find_problems(snapshot: Snapshot) -> list[Problem]:
     await snapshot.sources()  # so that a Node that cannot be read is named, even if no CSR asks about it
-    has_policy = snapshot.live_target.has_this_policy
+    has_policy = snapshot.live_target.has_valid_policy
     checks = [check for check in _CHECKS if has_policy or check not in _NEEDS_POLICY]
     found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
     return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
@@ -81,7 +81,7 @@ async def _controller(snapshot: Snapshot) -> AsyncIterator[Problem]:
     problems = []
     if target.lease_namespace and (problem := await lease_problem(snapshot.live, target.lease_namespace)):
         problems.append(problem)
-    if target.has_this_policy and (waiting := await _overdue(snapshot, Reason.AUTO_APPROVED)):
+    if target.has_valid_policy and (waiting := await _overdue(snapshot, Reason.AUTO_APPROVED)):
         message = (
             f"nothing has approved {counted(len(waiting), 'CSR')} that this policy approves ({listed(waiting, 3)}); "
             "check that the controller runs, not as a dry run, and with this policy"

@@ -105,7 +105,6 @@ def _failed_then_too(finding: Finding, evaluation: Evaluation, sources: Sources)
             return any(other and other.live for other in others)
         case Reason.NO_MACHINE:  # It may have been deleted since, but Cluster API deletes the Node first.
             return node(request.node_name, math.inf) is not None
-        case Reason.RULE_FAILED:  # A Node's labels may have changed.
-            rule = next(rule for rule in evaluation.policy.rules if finding.check == f"Rule {shown(rule.name)}")
+        case Reason.RULE_FAILED if rule := finding.rule:  # A Node's labels may have changed.
             return not rule.program.reads_node or (request.signer == CLIENT_SIGNER and not node(request.node_name))
     return finding.reason in _CERTAIN_IN_HINDSIGHT

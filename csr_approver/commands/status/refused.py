@@ -38,7 +38,7 @@ async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
     """One problem for each cause. A pending CSR that the policy denies counts too."""
     requests = await snapshot.requests()
     refused = [r for r in requests if "Denied" in r.states and decider(_condition(r, "Denied")) is not Decider.PERSON]
-    if snapshot.live_target.has_this_policy:
+    if snapshot.live_target.has_valid_policy:
         refused += [e.request for e in await snapshot.pending() if e.decision.verdict is Verdict.DENY]
     refused = _not_followed_by_approval(refused, requests)
     evaluations = await snapshot.evaluate(map(Request.as_if_pending, refused))
@@ -53,7 +53,7 @@ async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
             lines = [f"{nodes} denied, and not approved since. {_example(request, 'Denied')}"]
         else:
             lines = [f"{nodes} will be denied. {shown(request.name)}: {decision.reason}: {decision.message}"]
-        if snapshot.live_target.has_this_policy:
+        if snapshot.live_target.has_valid_policy:
             lines.append(str(combine([member[2] for member in group])))
         yield Problem("NodesDenied", "\n".join(lines))
 

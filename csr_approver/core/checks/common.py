@@ -73,6 +73,5 @@ def _evaluate(check: str, rule: Rule, case: Case, rule_input: dict[str, Any]) ->
     except EvaluationError as error:
         return Finding(check, Outcome.UNKNOWN, Reason.RULE_ERROR, f"rule {name} failed: {printable(str(error), 400)}")
     message = f"rule {name}: {shown(rule.message) if rule.message else f'{expression} is false'}"
-    if rule.program.reads_node or rule.program.reads_age or rule.program.reads_dns:
-        return failed(check, Reason.RULE_FAILED, message)
-    return case.rejected(check, Reason.RULE_FAILED, message)
+    may_change = rule.program.reads_node or rule.program.reads_age or rule.program.reads_dns
+    return (failed if may_change else case.rejected)(check, Reason.RULE_FAILED, message)._replace(rule=rule)
