@@ -1,5 +1,7 @@
 """The policy, where it needs a live cluster: real Nodes, the server's certificate, DNS and time."""
 
+import time
+
 import pytest
 
 from dev import rbac
@@ -131,6 +133,7 @@ def test_a_machine_rejoins_by_itself_once_its_old_node(api, start, change):
 
 def test_the_built_in_approver_overrides_the_guard_and_we_say_so(plane, api, proxy, start):
     api.put_node(node("n1"))
+    time.sleep(1)  # The Node must be older than the approvals, and times are recorded to the second.
     approver, first = start(kubeconfig=proxy.kubeconfig), api.file(bootstrap("n1"))
     approver.await_decision(first, "hold", "NodeIsLive")
     with plane.controller_manager("csrapproving"):
