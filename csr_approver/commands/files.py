@@ -32,6 +32,7 @@ _GROUPS = {
     "Machine": MACHINES.group,
     "Service": "",
     "ServiceCIDR": "networking.k8s.io",
+    "EndpointSlice": "discovery.k8s.io",
 }
 # Most of a Node's size.
 _UNREAD = frozenset(

@@ -36,7 +36,7 @@ from csr_approver.text import counted, listed, shown
 )
 @click.argument("name", type=values.csr_name, required=False)
 @options.option("--node", type=values.node_name, metavar="NAME", help="Explain this node's newest CSRs.")
-@options.filename("CSRs, PEM requests, Nodes, Services and Machines")
+@options.filename("CSRs, PEM requests, Nodes, Services, EndpointSlices and Machines")
 @options.file_option("--replay", "log", metavar="LOG", help="Judge a log's decisions again. Exits 0 if none changes.")
 @options.inspection
 def explain(
