@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic.alias_generators import to_camel
+
 from csr_approver.core.policy import Policy
 from csr_approver.documents import MIB, load_all, only_mapping
 from csr_approver.errors import ConfigError
@@ -54,6 +57,46 @@ def policies_in(data: bytes, name: str) -> list[Found]:
     if len(documents) == 1 and isinstance(documents[0], dict) and _is_values(documents[0]):
         return _from_values(documents[0], name)
     return [Found(parse_policy(data, name))]
+
+
+def is_bare_policy(data: bytes, name: str) -> bool:
+    """Whether the policy's keys are at the top level, and not under the chart's `policy:`. Raises ConfigError."""
+    documents = load_all(data, name)
+    return not _objects(documents) and not _is_values(only_mapping(documents, name))
+
+
+class PodPlacement(BaseModel):
+    """The chart's values that choose the Nodes for its pods. Scalars inside them are text."""
+
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+    control_plane_only: bool = True
+    node_selector: dict[str, str] = {}
+    affinity: dict[str, Any] = {}
+    tolerations: list[dict[str, Any]] | None = None  # None if the file leaves them to the chart
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null_removes_the_default(cls, value: object, info: ValidationInfo) -> object:
+        """As in Helm."""
+        if value is not None:
+            return value
+        return {"control_plane_only": False, "tolerations": []}.get(str(info.field_name), {})
+
+
+def placement_in(data: bytes, name: str) -> PodPlacement:
+    """The chart's defaults for a file that has no values: a policy, or manifests. Raises ConfigError."""
+    documents = load_all(data, name)
+    if objects := _objects(documents):
+        values = next((values for values, _ in _deployed_values(objects, name, _CHART, "policy")), {})
+    else:
+        values = only_mapping(documents, name)
+    try:
+        return PodPlacement.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, expected = problem["loc"][0], problem["msg"].replace("Input should be", "expected")
+        raise ConfigError(f"{name}: {key}: {expected}") from None
 
 
 def values_in(data: bytes, name: str, chart: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from csr_approver.errors import ConfigError
-from csr_approver.policy.chart_values import policy_in, values_in
+from csr_approver.policy.chart_values import PodPlacement, is_bare_policy, placement_in, policy_in, values_in
 from tests.support.judging import table
 
 POLICY = {"deny": "never", "serving": {"resolveDNS": True}}
@@ -100,3 +100,18 @@ def test_another_charts_values_are_found_in_the_same_way():
     text = yaml.safe_dump_all([flux(), flux("kubelet-csr-approver", values={"allowedDNSNames": 2})]).encode()
     assert values_in(text, "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
     assert values_in(b"allowedDNSNames: 2", "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_only_a_policy_by_itself_is_bare(form):
+    assert is_bare_policy(yaml.safe_dump_all(SAME[form]).encode(), "f") == (form == "a policy")
+
+
+def test_the_placement_of_the_pods_is_read_from_values_wherever_they_are():
+    values = VALUES | {"controlPlaneOnly": False, "nodeSelector": {"pool": "infra"}, "tolerations": None}
+    for document in (values, flux(values=values), argo(valuesObject=values)):
+        found = placement_in(yaml.safe_dump(document).encode(), "f")
+        assert (found.control_plane_only, found.node_selector, found.tolerations) == (False, {"pool": "infra"}, [])
+    assert placement_in(b"deny: never", "f") == PodPlacement()
+    with pytest.raises(ConfigError, match="f: controlPlaneOnly: expected a valid boolean"):
+        placement_in(b"controlPlaneOnly: maybe", "f")
