@@ -36,7 +36,7 @@ _GROUPS = {
 }
 # Most of a Node's size.
 _UNREAD = frozenset(
-    {("metadata", "managedFields"), *(("status", key) for key in ("images", "nodeInfo", "capacity", "allocatable"))}
+    {("metadata", "managedFields"), *(("status", key) for key in ("images", "capacity", "allocatable"))}
 )
 
 
