@@ -87,12 +87,13 @@ class Client:
         body: Json | None = None,
         timeout: float = TIMEOUT,
         send_within: float = math.inf,
+        query: Json | None = None,
     ) -> Json:
         """Raises ApiError. A patch is a merge patch, and is answered with metadata alone."""
         began, is_read = time.monotonic(), verb == "get" or resource in (REVIEWS, SELF_REVIEWS)
         for attempt in count(1):
             try:
-                async with self._exchange(verb, resource, name, body, None, timeout, send_within) as response:
+                async with self._exchange(verb, resource, name, body, query, timeout, send_within) as response:
                     answer = await decode(await read_body(response))
                 break
             except ApiError as error:
