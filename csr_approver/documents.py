@@ -25,6 +25,8 @@ _TOO_DEEP = f"nested deeper than the limit of {_MAX_DEPTH}; if kubectl printed i
 _MAX_ALIASED = MIB  # characters
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NOT_SPACE = re.compile(r"\S")
+# ${NAME}, or ${NAME:=default}. ${node} is more likely our own placeholder with a $ too many.
+_VARIABLE = re.compile(r"\$\{(?!(?:node|shortName|machine)\})([A-Za-z_]\w*)(?:[:=/#%^,-][^{}]{0,200})?\}")
 
 
 class Document(NamedTuple):
@@ -93,6 +95,16 @@ def only_mapping(documents: list[Any], name: str) -> dict[str, Any]:
     return documents[0] if documents else {}
 
 
+def variable_in(text: str) -> str:
+    """What to say if the text holds a variable that is filled in only when the file is deployed; else empty."""
+    if not (found := _VARIABLE.search(text)):
+        return ""
+    return (
+        f"${{{shown(found[1])}}} is a variable that Flux's substitution (postBuild) would fill in; "
+        "write out its value, or pass the file through `flux envsubst` first"
+    )
+
+
 def _load_json(text: str, name: str, unread: Collection[tuple[str, str]]) -> Iterator[Any]:
     """Values that follow one another, as `jq` and `kubectl get --watch` print them."""
 
@@ -149,7 +161,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
         hint = "; start a comment with #, not //"
     elif "escape" in str(error.problem):
         hint = "; put text that has backslashes in single quotes"
-    elif "{node}" in source or "*" in source:
+    elif variable := variable_in(source):
+        hint = f"; {variable}"
+    elif re.search(r"\{[{%]", source):
+        hint = "; if this is a template, render it first"
+    elif "{node}" in source or "{shortName}" in source or "*" in source:
         hint = "; put a value that starts with { or * in single quotes"
     return f"line {line + 1}, column {column + 1}: {printable(str(error.problem))}{hint}"
 

@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from pydantic.alias_generators import to_camel
 
 from csr_approver.core.policy import Policy
-from csr_approver.documents import MIB, load_all, only_mapping
+from csr_approver.documents import MIB, load_all, only_mapping, variable_in
 from csr_approver.errors import ConfigError
 from csr_approver.policy.file import parse_policy, validate_policy
+from csr_approver.policy.gitops import Chart, at, mapping, objects_in, place_of, uses_of
 from csr_approver.text import shown
 
 # A policy may have 1 MiB. In manifests it is indented, and stands beside the chart's other objects.
@@ -25,7 +26,13 @@ CHART_KEYS = frozenset(
     """.split()  # noqa: SIM905
 )
 _POLICY_KEYS = frozenset(field.alias for field in Policy.model_fields.values())
-_CHART = "csr-approver"
+_SUBCHART_KEYS = {"global", "enabled"}  # A parent chart passes these on, and ours accepts them.
+_PLACEMENT_KEYS = {"controlPlaneOnly", "nodeSelector", "tolerations", "affinity", "rbac"}
+_CHART = Chart(
+    "csr-approver",
+    unneeded_keys=(CHART_KEYS | _SUBCHART_KEYS) - {"policy", "fleet", "extraArgs"},
+    patched=r"policy\.yaml|--policy",
+)
 
 
 class Found(NamedTuple):
@@ -44,9 +51,9 @@ def policy_in(data: bytes, name: str) -> Policy:
 def policies_in(data: bytes, name: str) -> list[Found]:
     """Raises ConfigError."""
     documents = load_all(data, name)
-    if objects := _objects(documents):
+    if objects := objects_in(documents):
         found = _from_config_maps(objects, name)
-        for values, place in _deployed_values(objects, name, _CHART, "policy"):
+        for values, place in _deployed_values(objects, name, _CHART):
             found += _from_values(values, place)
         if not found:
             raise ConfigError(
@@ -62,7 +69,7 @@ def policies_in(data: bytes, name: str) -> list[Found]:
 def is_bare_policy(data: bytes, name: str) -> bool:
     """Whether the policy's keys are at the top level, and not under the chart's `policy:`. Raises ConfigError."""
     documents = load_all(data, name)
-    return not _objects(documents) and not _is_values(only_mapping(documents, name))
+    return not objects_in(documents) and not _is_values(only_mapping(documents, name))
 
 
 class PodPlacement(BaseModel):
@@ -84,64 +91,45 @@ class PodPlacement(BaseModel):
         return {"control_plane_only": False, "tolerations": []}.get(str(info.field_name), {})
 
 
+def installation_in(data: bytes, name: str) -> dict[str, Any]:
+    """The chart's values; of manifests, the chart's Deployment; nothing of a bare policy. Raises ConfigError."""
+    documents = load_all(data, name)
+    objects = objects_in(documents)
+    if not objects:
+        document = only_mapping(documents, name)
+        return document if _is_values(document) else {}
+    for item in objects:
+        if item["kind"] == "Deployment" and at(item, "metadata", "labels", "app.kubernetes.io/name") == _CHART.name:
+            return item
+    chart = _CHART._replace(unneeded_keys=_CHART.unneeded_keys - _PLACEMENT_KEYS)
+    return next((values for values, _ in _deployed_values(objects, name, chart)), {})
+
+
 def placement_in(data: bytes, name: str) -> PodPlacement:
     """The chart's defaults for a file that has no values: a policy, or manifests. Raises ConfigError."""
-    documents = load_all(data, name)
-    if objects := _objects(documents):
-        values = next((values for values, _ in _deployed_values(objects, name, _CHART, "policy")), {})
-    else:
-        values = only_mapping(documents, name)
+    values = installation_in(data, name)
     try:
         return PodPlacement.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         key, expected = problem["loc"][0], problem["msg"].replace("Input should be", "expected")
-        raise ConfigError(f"{name}: {key}: {expected}") from None
-
-
-def values_in(data: bytes, name: str, chart: str) -> dict[str, Any]:
-    """Those of a values file, or of the one Flux HelmRelease or Argo CD Application of `chart`. Raises ConfigError."""
-    documents = load_all(data, name)
-    if not (objects := _objects(documents)):
-        return only_mapping(documents, name)
-    found = [values for values, _ in _deployed_values(objects, name, chart)]
-    if len(found) != 1:
-        raise ConfigError(f"{name} holds {len(found)} HelmReleases or Applications of {chart}; pass a file with one")
-    return found[0]
-
-
-def _objects(documents: Any) -> list[dict[str, Any]]:
-    objects = [item for item in documents if isinstance(item, dict) and "kind" in item]
-    return [one for item in objects for one in (_objects(_at(item, "items")) if item["kind"] == "List" else [item])]
-
-
-def _at(value: Any, *keys: str) -> Any:
-    """Empty text if there is nothing at that path."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value or ""
-
-
-def _mapping(value: Any, place: str) -> dict[str, Any]:
-    if value and not isinstance(value, dict):
-        raise ConfigError(f"{place}: expected `key: value` lines, not text or a list")
-    return value or {}
+        raise ConfigError(f"{name}: {key}: {variable_in(str(problem['input'])) or expected}") from None
 
 
 def _is_values(document: dict[str, Any]) -> bool:
-    return "policy" in document or document.keys() <= CHART_KEYS
+    return "policy" in document or document.keys() <= CHART_KEYS | _SUBCHART_KEYS
 
 
 def _from_values(values: dict[str, Any], name: str) -> list[Found]:
     if misplaced := [key for key in values if key in _POLICY_KEYS]:
         raise ConfigError(f"{name}: {misplaced[0]}: in the chart's values, indent this key under `policy:`")
     if not _is_values(values):  # Perhaps `policy` is misspelt, or they are another chart's.
-        unknown = next(key for key in values if key not in CHART_KEYS)
+        unknown = next(key for key in values if key not in CHART_KEYS | _SUBCHART_KEYS)
         raise ConfigError(f"{name}: {shown(unknown)}: our chart has no such value, and there is no `policy`")
-    named = _mapping(_mapping(values.get("fleet"), f"{name}: fleet").get("policies"), f"{name}: fleet.policies")
+    named = mapping(mapping(values.get("fleet"), f"{name}: fleet").get("policies"), f"{name}: fleet.policies")
     policies = {"policy": values.get("policy")} | {f"fleet.policies.{shown(key)}": named[key] for key in named}
     return [
-        Found(validate_policy(_mapping(policy, f"{name}: {key}"), f"{name}: {key}"), is_named=key != "policy")
+        Found(validate_policy(mapping(policy, f"{name}: {key}"), f"{name}: {key}"), is_named=key != "policy")
         for key, policy in policies.items()
     ]
 
@@ -149,92 +137,25 @@ def _from_values(values: dict[str, Any], name: str) -> list[Found]:
 def _from_config_maps(objects: list[dict[str, Any]], name: str) -> list[Found]:
     found = []
     for item in objects:
-        labels, place = _at(item, "metadata", "labels"), _place(item, name)
-        if item["kind"] == "ConfigMap" and _at(labels, "app.kubernetes.io/name") == _CHART:
-            component, files = _at(labels, "app.kubernetes.io/component"), _mapping(item.get("data"), place)
+        labels, place = at(item, "metadata", "labels"), place_of(item, name)
+        if item["kind"] == "ConfigMap" and at(labels, "app.kubernetes.io/name") == _CHART.name:
+            component, files = at(labels, "app.kubernetes.io/component"), mapping(item.get("data"), place)
             if component in ("policy", "fleet-policy"):
-                found.append(Found(parse_policy(str(_at(files, "policy.yaml")).encode(), place)))
+                found.append(Found(parse_policy(str(at(files, "policy.yaml")).encode(), place)))
             elif component == "named-policies":
                 for file in files:
-                    found.append(Found(parse_policy(str(_at(files, file)).encode(), f"{place}, {shown(file)}"), True))
+                    found.append(Found(parse_policy(str(at(files, file)).encode(), f"{place}, {shown(file)}"), True))
     return found
 
 
-def _place(item: dict[str, Any], name: str) -> str:
-    return f"{name}: {shown(str(item['kind']))} {shown(str(_at(item, 'metadata', 'name')))}"
-
-
-class _Use(NamedTuple):
-    """Of some chart, by Flux or Argo CD."""
-
-    place: str
-    chart: str  # empty if the object does not say
-    hints: tuple[str, ...]  # names, paths and URLs, which may end in the chart's name
-    values: Any
-    elsewhere: list[str]  # the keys that bring further values, which we cannot see
-
-
-def _deployed_values(
-    objects: list[dict[str, Any]], name: str, chart: str, needed: str = ""
-) -> Iterator[tuple[dict[str, Any], str]]:
-    """The values of each use of `chart`, and their place in messages.
-
-    A chart that is known only by a path or a reference may be a wrapper, with values of its own. So it counts only
-    if the object has values, among them the key `needed`.
-    """
-    uses = [use for item in objects for use in _uses(item, _place(item, name))]
-    named = [use for use in uses if chart in map(_last_part, [use.chart] if use.chart else use.hints)]
-    for use in named or [use for use in uses if len(uses) == 1 and use.values and not use.chart]:
-        if use.elsewhere:
+def _deployed_values(objects: list[dict[str, Any]], name: str, chart: Chart) -> Iterator[tuple[dict[str, Any], str]]:
+    """The values of each use of our chart, and their place in messages."""
+    for use in uses_of(chart, objects, name):
+        values = use.values()
+        # A chart that is known only by a path or a reference may be a wrapper, with values of its own.
+        if use.chart != chart.name and "policy" not in values:
             raise ConfigError(
-                f"{use.place} takes further values from {use.elsewhere[0]}, which cannot be read here; "
-                "pass what `helm get values RELEASE -o yaml` prints, or a values file"
-            )
-        values = use.values
-        if isinstance(values, str):
-            values = only_mapping(load_all(values.encode(), f"{use.place}: values"), f"{use.place}: values")
-        values = _mapping(values, f"{use.place}: values")
-        if use.chart != chart and not (needed in values if needed else values):
-            raise ConfigError(
-                f"{use.place} has no `{needed or 'values'}`, and its chart may bring some that cannot be read here; "
+                f"{use.place} has no `policy`, and its chart may bring some that cannot be read here; "
                 "pass the chart's values file instead"
             )
         yield values, use.place
-
-
-def _last_part(location: object) -> str:
-    return str(location).rstrip("/").rpartition("/")[2]
-
-
-def _uses(item: dict[str, Any], place: str) -> Iterator[_Use]:
-    spec, name = _at(item, "spec"), _at(item, "metadata", "name")
-    if item["kind"] == "HelmRelease":
-        chart = _at(spec, "chart", "spec")
-        elsewhere = {
-            "valuesFrom": [one for one in _at(spec, "valuesFrom") if _may_matter(_at(one, "targetPath"))],
-            "valuesFile": _other_files(filter(None, [_at(chart, "valuesFile")])),
-            "valuesFiles": _other_files(_at(chart, "valuesFiles")),
-        }
-        hints = name, _at(spec, "chartRef", "name")
-        yield _Use(place, _at(chart, "chart"), hints, _at(spec, "values"), [k for k in elsewhere if elsewhere[k]])
-    elif item["kind"] == "Application":
-        # As in Argo CD, `sources` replaces `source`, and `valuesObject` replaces `values`.
-        for source in _at(spec, "sources") or [_at(spec, "source")]:
-            if not (helm := _at(source, "helm")) and not _at(source, "chart"):
-                continue
-            elsewhere = {"valueFiles": _other_files(_at(helm, "valueFiles"))} | {
-                key: [one for one in _at(helm, key) if _may_matter(_at(one, "name"))]
-                for key in ("parameters", "fileParameters")
-            }
-            hints = _at(source, "path"), _at(source, "repoURL")
-            values = _at(helm, "valuesObject") or _at(helm, "values")
-            yield _Use(place, _at(source, "chart"), hints, values, [k for k in elsewhere if elsewhere[k]])
-
-
-def _may_matter(path: object) -> bool:
-    """Whether a value at this path, such as image.tag, can be part of a policy."""
-    return str(path).partition(".")[0].partition("[")[0] not in CHART_KEYS - {"policy", "fleet", "extraArgs"}
-
-
-def _other_files(files: Any) -> list[Any]:
-    return [file for file in files if file not in ("values.yaml", "./values.yaml")]  # That is the chart's own.

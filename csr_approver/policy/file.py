@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from csr_approver.core.policy import Bootstrap, Machines, Policy, Reviews, Rule, Section, Serving
-from csr_approver.documents import MIB, load_all, only_mapping
+from csr_approver.documents import MIB, load_all, only_mapping, variable_in
 from csr_approver.errors import ConfigError
 from csr_approver.text import shown
 
@@ -57,12 +57,16 @@ def validate_policy(document: object, name: str) -> Policy:
         # A list whose only item is wrong is also reported as too short.
         errors = [e for e in error.errors() if e["type"] != "too_short" or not e["input"]]
         unknown = [e["loc"] for e in errors if e["type"] == "extra_forbidden"]
-        if theirs := [key for key in unknown if _POSTFINANCE_KEY.fullmatch(re.sub("[-_]", "", str(key[-1]).lower()))]:
+        if theirs := [key for key in unknown if is_postfinance_key(str(key[-1]))]:
             raise ConfigError(
                 f"{name}: {_path(theirs[0])}: this key is postfinance/kubelet-csr-approver's; convert its chart's "
                 "values with `csr-approver suggest-policy --from-postfinance VALUES`"
             ) from None
         raise ConfigError("\n".join(f"{name}: {_path(e['loc'])}: {_problem(e)}" for e in errors)) from None
+
+
+def is_postfinance_key(key: str) -> bool:
+    return _POSTFINANCE_KEY.fullmatch(re.sub("[-_]", "", key.lower())) is not None
 
 
 def json_schema() -> dict[str, Any]:
@@ -106,6 +110,8 @@ def _problem(error: ErrorDetails) -> str:
         found = f"'{found}', with a space"
     if kind == "extra_forbidden":
         return f"unknown key; {_suggestion(error['loc'])}"
+    if isinstance(value, str) and (variable := variable_in(value)):
+        return variable
     if kind == "value_error":
         return str(error["ctx"]["error"])
     if kind == "missing":

@@ -9,6 +9,7 @@ from csr_approver.core.addresses import Network, parse_network
 from csr_approver.core.patterns import NODE_PLACEHOLDER, matches_any
 from csr_approver.core.policy import Machines, Policy, Rule, Serving
 from csr_approver.core.rules import FIELDS, EvaluationError
+from csr_approver.documents import variable_in
 from csr_approver.text import shown
 
 # NodeRestriction lets a kubelet set any label outside kubernetes.io and k8s.io, and these within them.
@@ -21,7 +22,8 @@ _WHOLE_NETWORK_PREFIX = {4: 16, 6: 48}
 
 # Pattern syntax that stands for some character of a name: a class, a group's opening, or a count.
 _SYNTAX = re.compile(r"\[(?:\[:\w+:\]|\\.|[^\]])+\]|\\[pPx]\{\w+\}|\\[a-zA-Z]|\(\?[^:>)]*[:>)]|\{\d+(?:,\d*)?\}")
-_PLACEHOLDER = re.compile(r"[{}<>%]|\$[.(\w]")
+# What templates, variables, secret stores and a second pair of quotes leave in a pattern.
+_LEFTOVER = re.compile(r"""[{}<>%'"]|\$[.(\w]|://""")
 _GLOB = re.compile(r"(?:[a-zA-Z1-9_}-]|\\\.)\*|0\*$")
 
 _RULE_TEXTS = re.compile(r"""'([^']*)'|"([^"]*)"|\blabels\.(\w+)""")
@@ -54,6 +56,8 @@ def warnings_about(policy: Policy) -> Iterator[str]:
         yield "serving.dnsNames: it allows any name, which the default does not; write your nodes' names, or none"
     yield from _about_machines(policy.machines)
     for rule in policy.rules:
+        if variable := variable_in(rule.expression):
+            yield f"rules: in rule {shown(rule.name)}, {variable}"
         if label := _label_whose_lack_passes(rule):
             yield (
                 f"rules: a node passes rule {shown(rule.name)} by lacking the label {shown(label)}, and a new node "
@@ -84,10 +88,20 @@ def _sharing_problems(serving: Serving) -> Iterator[str]:
         yield f"{both[0]} is the API server's, and sharing lets any worker have it; control-plane nodes need no entry"
 
 
+def leftover_in(pattern: str) -> str:
+    """The first text in a pattern that stands for itself, and that no name can hold; else empty."""
+    found = _LEFTOVER.search(_SYNTAX.sub(".", pattern))
+    return found[0] if found else ""
+
+
 def _pattern_problem(pattern: str) -> str:
-    plain = _SYNTAX.sub(".", pattern)
-    if _PLACEHOLDER.search(plain.replace(NODE_PLACEHOLDER, ".")):
+    if variable := variable_in(pattern):
+        return f"matches no name as it stands: {variable}"
+    if leftover := leftover_in(pattern.replace(NODE_PLACEHOLDER, ".")):
+        if leftover in ("'", '"'):
+            return "matches no name, as names have no quotes; remove the inner pair"
         return "matches no name; the only placeholder is {node}, spelt exactly so"
+    plain = _SYNTAX.sub(".", pattern)
     if _GLOB.search(plain):
         return "looks like a glob, but in a pattern * repeats what stands before it; write .* or [^.]+ for any text"
     if " " in plain or "," in plain:

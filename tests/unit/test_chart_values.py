@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from csr_approver.errors import ConfigError
-from csr_approver.policy.chart_values import PodPlacement, is_bare_policy, placement_in, policy_in, values_in
+from csr_approver.policy.chart_values import PodPlacement, installation_in, is_bare_policy, placement_in, policy_in
 from tests.support.judging import table
 
 POLICY = {"deny": "never", "serving": {"resolveDNS": True}}
@@ -43,6 +43,9 @@ SAME = {
     "a chart in a Git repository": [flux("./charts/csr-approver"), flux("cilium")],
     "a chartRef": [flux("", chartRef={"name": "csr-approver"}), flux("", values={})],
     "the only HelmRelease": [OTHER, flux("")],
+    "values that are not preserved": [flux(upgrade={"preserveValues": False})],
+    "a patch of something else": [flux(postRenderers=[{"kustomize": {"images": [{"name": "a", "newTag": "b"}]}}])],
+    "values beside a valuesObject of null": [argo(valuesObject=None, values=yaml.safe_dump(VALUES))],
     "a List": [{"kind": "List", "items": [flux()]}],
     "valuesObject, which replaces values": [argo(valuesObject=VALUES, values="policy: {deny: rejected}")],
     "values as text": [argo(values=yaml.safe_dump(VALUES))],
@@ -82,6 +85,11 @@ REFUSED = {
     "valuesFrom": ([flux(valuesFrom=[{"kind": "ConfigMap", "name": "a"}])], "further values from valuesFrom"),
     "valueFiles": ([argo(valueFiles=["$config/values.yaml"])], "further values from valueFiles"),
     "a parameter": ([argo(parameters=[{"name": "policy.deny"}])], "further values from parameters"),
+    "preserveValues": ([flux(upgrade={"preserveValues": True})], "from the last release .upgrade.preserveValues"),
+    "a patch of the policy": (
+        [flux(postRenderers=[{"kustomize": {"patches": [{"patch": "- {op: remove, path: /data/policy.yaml}"}]}}])],
+        "further values from postRenderers",
+    ),
     "an invalid policy": ([flux(values={"policy": {"deny": "x"}})], "f: HelmRelease a: policy: deny: expected"),
 }
 
@@ -96,10 +104,39 @@ def test_a_release_with_no_values_has_the_defaults():
     assert read([flux(values=None)]).to_json() == read([argo()]).to_json() == {}
 
 
-def test_another_charts_values_are_found_in_the_same_way():
-    text = yaml.safe_dump_all([flux(), flux("kubelet-csr-approver", values={"allowedDNSNames": 2})]).encode()
-    assert values_in(text, "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
-    assert values_in(b"allowedDNSNames: 2", "f", "kubelet-csr-approver") == {"allowedDNSNames": "2"}
+def test_an_empty_values_object_hides_argo_cds_values():
+    assert read([argo(valuesObject={}, values="policy: {blockedNodes: [w1]}")]).to_json() == {}
+
+
+@pytest.mark.parametrize("values", [{"global": {"team": "a"}}, {"enabled": True}, {"enabled": True, "replicaCount": 1}])
+def test_what_a_parent_chart_passes_on_is_no_mistake(values):
+    assert read([values]).to_json() == read([flux(values=values)]).to_json() == {}
+
+
+VARIABLES = {
+    "a range": "policy: {serving: {ipRanges: ['${NODES}']}}",
+    "a list": "policy:\n  blockedNodes: ${NODES}",
+    "a list in brackets": "policy:\n  blockedNodes: [${NODES}]",
+    "with a default": "policy:\n  deny: ${NODES:=never}",
+    "an inventory's key": "policy:\n  serving:\n    inventory:\n      ${NODES}: [a]",
+    "the whole policy": "policy: ${NODES}",
+    "all values": yaml.safe_dump(flux(values="${NODES}")),
+}
+
+
+@pytest.mark.parametrize("text", **table(VARIABLES))
+def test_a_variable_is_named_as_fluxs(text):
+    with pytest.raises(ConfigError, match=r"\$\{NODES\} is a variable that Flux's substitution"):
+        policy_in(text.encode(), "f")
+
+
+def test_the_installation_is_the_values_or_the_rendered_deployment():
+    deployment = {"kind": "Deployment", "metadata": {"labels": {"app.kubernetes.io/name": "csr-approver"}}}
+    assert installation_in(yaml.safe_dump_all([{"kind": "Deployment"}, deployment]).encode(), "f") == deployment
+    assert installation_in(yaml.safe_dump(flux(values={"dryRun": "true"})).encode(), "f") == {"dryRun": "true"}
+    assert installation_in(b"deny: never", "f") == {}
+    with pytest.raises(ConfigError, match="further values from parameters"):
+        installation_in(yaml.safe_dump(argo(parameters=[{"name": "controlPlaneOnly"}])).encode(), "f")
 
 
 @pytest.mark.parametrize("form", SAME)

@@ -11,8 +11,9 @@ from click.testing import CliRunner
 from csr_approver.cli.main import main
 from dev.objects import bootstrap, node, renewal, serving
 from tests.support import postfinance
-from tests.support.judging import outcome, table
+from tests.support.judging import CASES, outcome, table
 
+NAME = "kubelet-csr-approver"
 CHOICES = {
     "providerRegex": ["", r"^n1\.corp\.example$", "corp", r"^n1$|example$", r"^(n1|vault)(\.corp\.example)?$", "N1"],
     "providerIpPrefixes": [[], ["10.0.0.0/24"], ["10.0.0.0/24", "2001:db8::/64"]],
@@ -42,7 +43,7 @@ def we_approve(policy, names, ips, expiration, records):
     return outcome(csr, node("n1", *names, *ips), policy=policy, dns=records) == "approve"
 
 
-def test_we_approve_what_they_do_and_nothing_else_unless_no_regex_speaks_for_a_foreign_name():
+def test_we_approve_what_they_do_and_our_defaults_allow_and_nothing_else():
     random, seen = Random(1), []
     for row in random.sample(list(product(*CHOICES.values())), 60):
         values = dict(zip(CHOICES, row, strict=True))
@@ -52,8 +53,9 @@ def test_we_approve_what_they_do_and_nothing_else_unless_no_regex_speaks_for_a_f
             records = {name: random.choice([ips, ips, ips[:1], [*ips, random.choice(IPS)], []]) for name in names}
             request = names, ips, random.choice([None, None, 86400, 86401]), records
             seen.append(postfinance.approves(values, "n1", *request))
-            is_foreign = not values["providerRegex"] and any(name.partition(".")[0] != "n1" for name in names)
-            assert we_approve(policy, *request) == (seen[-1] and not is_foreign), (values, request)
+            is_foreign = any(name.partition(".")[0] != "n1" for name in names)
+            is_unproven = not names and not values["bypassDnsResolution"] and not values["providerIpPrefixes"]
+            assert we_approve(policy, *request) == (seen[-1] and not is_foreign and not is_unproven), (values, request)
     assert 100 < sum(seen) < 620
 
 
@@ -79,6 +81,18 @@ def test_a_name_that_resolves_to_no_requested_ip_is_held_only_here():
     assert not we_approve(converted({"allowedDnsNames": 2}), *request)
 
 
+@pytest.mark.parametrize("bypass", [False, True])
+def test_a_regex_for_the_pool_gives_no_node_a_neighbours_name(bypass):
+    policy = converted({"providerRegex": r'^n\d+[^"]*$', "bypassDnsResolution": True, "bypassHostnameCheck": bypass})
+    assert we_approve(policy, ["n1"], IPS[:1], None, {})
+    assert not we_approve(policy, ["n19"], IPS[:1], None, {})
+
+
+def test_their_default_of_any_ip_gives_no_node_a_free_cluster_ip():
+    world = {"policy": converted({}), "dns": {"n1": ["10.96.0.7"]}, "service_cidrs": ("10.96.0.0/12",)}
+    assert outcome(serving("n1", "n1", "10.96.0.7"), node("n1", "n1", "10.96.0.7"), **world) == "hold ServiceAddress"
+
+
 def test_client_certificates_are_left_to_others():
     policy = converted({})
     assert (
@@ -90,9 +104,23 @@ def test_denial_follows_skip_deny_step():
     assert [converted({"skipDenyStep": skip})["deny"] for skip in (True, False)] == ["never", "rejected"]
 
 
-def helm_release(chart, values, **spec):
-    spec |= {"chart": {"spec": {"chart": chart}}, "values": values}
+def helm_release(chart, values, source="HelmRepository/postfinance", version="1.2.x", **spec):
+    reference = dict(zip(("kind", "name"), source.split("/"), strict=True))
+    spec |= {"chart": {"spec": {"chart": chart, "version": version, "sourceRef": reference}}, "values": values}
     return {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": chart}, "spec": spec}
+
+
+def deployment(kind="Deployment", **container):
+    containers = [{"image": "proxy:1", "args": ["serve"]}, {"image": f"mirror.example/{NAME}:v1.2.2"} | container]
+    return {"kind": kind, "metadata": {"name": "a"}, "spec": {"template": {"spec": {"containers": containers}}}}
+
+
+def env(**variables):
+    return [{"name": name, "value": value} for name, value in variables.items()]
+
+
+def report(name):
+    return (CASES / "postfinance" / f"{name}.yaml").read_text()
 
 
 def application(**helm):
@@ -101,7 +129,18 @@ def application(**helm):
 
 
 CLEAN = {"providerRegex": "^n1$", "providerIpPrefixes": ["10.0.0.0/24", "fc00::/7"], "maxExpirationSeconds": "86400"}
+ENV = env(PROVIDER_REGEX="^n1$", PROVIDER_IP_PREFIXES="10.0.0.0/24,fc00::/7", MAX_EXPIRATION_SEC="86400")
 SAME = {
+    "a Deployment": deployment(env=ENV, args=["-metrics-bind-address", ":8080", "-leader-election"]),
+    "a DaemonSet in a list": {"kind": "List", "items": [{"kind": "Service"}, deployment("DaemonSet", env=ENV)]},
+    "a Deployment beside its old ReplicaSet": yaml.safe_dump_all([deployment("ReplicaSet"), deployment(env=ENV)]),
+    "flags, which override variables": deployment(
+        env=ENV + env(PROVIDER_REGEX=".*", BYPASS_DNS_RESOLUTION="true"),
+        command=["/ko-app/kubelet-csr-approver", "--provider-regex", "^n1$"],
+        args=["-bypass-dns-resolution=false"],
+    ),
+    "a mirror of their chart": helm_release(NAME, CLEAN, "HelmRepository/mirror"),
+    "a parameter about the pod": application(valuesObject=CLEAN, parameters=[{"name": "replicas", "value": "1"}]),
     "prefixes in one text": CLEAN | {"providerIpPrefixes": "10.0.0.0/24, fc00::/7"},
     "a number with no quotes": CLEAN | {"maxExpirationSeconds": 86400},
     "a boolean in quotes": CLEAN | {"bypassDnsResolution": "false"},
@@ -127,6 +166,13 @@ def test_other_spellings_give_the_same_policy(values):
     assert converted(values) == converted(CLEAN)
 
 
+def test_a_plain_deployment_is_converted():
+    assert converted(report("plain-deployment")) == converted(
+        {"providerRegex": "^rig-[0-9]$", "bypassDnsResolution": True}
+    )
+    assert converted(deployment(args=["--bypass-dns-resolution"])) == converted({"bypassDnsResolution": True})
+
+
 def test_json_has_the_same_policy_and_what_to_review():
     values = CLEAN | {"allowedDNSNames": 3}
     found = json.loads(convert(values, "-o", "json").stdout)
@@ -141,7 +187,7 @@ def test_it_can_be_written_as_our_charts_values():
 
 
 def test_a_file_with_none_of_their_keys_is_marked():
-    for values in ("replicas: 2", "{}", "null"):
+    for values in ("replicas: 2", "{}", "null", helm_release(NAME, {}), deployment()):
         result = convert(values)
         assert "REVIEW: standard input sets none of their checks" in result.stdout
         assert "1 comment marked REVIEW" in result.stderr
@@ -155,9 +201,59 @@ WRONG = {
     ),
     "values that are partly in a file": (application(valueFiles=["more.yaml"], valuesObject={}), "valueFiles"),
     "part of a HelmRelease": ({"spec": {"values": CLEAN}}, "spec.values.maxExpirationSeconds is not at the top level"),
-    "their Deployment": ({"kind": "Deployment"}, "HelmReleases or Applications of kubelet-csr-approver"),
+    "only a comment": ("# values", "standard input is empty"),
+    "a helmfile": (report("helmfile"), "the values are in that file"),
+    "TrueCharts' chart": (report("truecharts-helmrelease"), "another chart of the same name (truecharts 4.1.0)"),
+    "the same, known by its version": (helm_release(NAME, CLEAN, "HelmRepository/apps", "4.1.0"), "another chart"),
+    "the same, known by its URL": (
+        yaml.safe_dump_all(
+            [
+                helm_release(NAME, CLEAN, "HelmRepository/apps"),
+                {"kind": "HelmRepository", "metadata": {"name": "apps"}, "spec": {"url": "oci://a.example/truecharts"}},
+            ]
+        ),
+        "another chart",
+    ),
+    "an unknown chart with no values": (helm_release(NAME, {}, "HelmRepository/apps"), "nothing shows that its chart"),
+    "a copy of the chart in Git": (helm_release(f"./{NAME}", CLEAN, "GitRepository/ours"), "values.yaml may set more"),
+    "a patch of a HelmRelease": ({"kind": "HelmRelease", "spec": {"values": CLEAN}}, "probably a patch"),
+    "preserved values": (helm_release(NAME, CLEAN, upgrade={"preserveValues": True}), "preserveValues"),
+    "a patch of the variables": (
+        helm_release(NAME, CLEAN, postRenderers=[{"patch": "path: /spec/template/spec/containers/0/env/-"}]),
+        "postRenderers",
+    ),
+    "a parameter": (application(valuesObject=CLEAN, parameters=[{"name": "env[0].name"}]), "from parameters"),
+    "values that Argo CD ignores": (application(valuesObject={}, values=yaml.safe_dump(CLEAN)), "sets none"),
+    "an umbrella chart's values": ({NAME: CLEAN}, "is not at the top level"),
+    "an umbrella chart's Chart.yaml": (
+        {"name": "a", "dependencies": [{"name": NAME}]},
+        "not the values of their chart",
+    ),
+    "another chart's values": ({"image": {"repository": "nginx"}, "replicas": 2}, "another program's image (nginx)"),
+    "another chart's variables": (CLEAN | {"main": {"env": {"PROVIDER_REGEX": "a"}}}, "main.env.PROVIDER_REGEX is not"),
+    "further arguments": (CLEAN | {"extraArgs": ["--allowed-dns-names=2"]}, "extraArgs may hold settings"),
+    "encrypted values": ({"providerRegex": "ENC[AES256_GCM,data:abc]", "sops": {"version": "3"}}, "sops may hold"),
+    "values beside objects": (
+        yaml.safe_dump_all([CLEAN, helm_release(NAME, {})]),
+        "both values and Kubernetes objects",
+    ),
+    "a kustomization": ({"kind": "Kustomization", "helmCharts": [{"name": NAME}]}, "its objects are: Kustomization"),
+    "a kustomization with no kind": ({"resources": ["release.yaml"]}, "not the values of their chart"),
+    "another Deployment": ({"kind": "Deployment"}, "no container with that image"),
+    "two Deployments": (yaml.safe_dump_all([deployment(env=ENV), deployment()]), "several installations"),
+    "envFrom": (deployment(env=ENV, envFrom=[{"configMapRef": {"name": "a"}}]), "takes variables from envFrom"),
+    "a shell": (deployment(command=["sh", "-c", "exec approver"]), "-c is no flag of their approver"),
+    "a word after a switch": (deployment(args=["-bypass-dns-resolution", "false"]), "false is no flag"),
+    "Flux's variable": (report("flux-variable"), "${HOST_PATTERN} is a variable that Flux's substitution"),
+    "Flux's variable in a list": ({"providerIpPrefixes": ["${NODES:=10.0.0.0/8}"]}, "${NODES} is a variable"),
+    "a pod's variable": (deployment(args=["-provider-regex=$(REGEX)"]), "no name holds $("),
+    "a shell's variable": ({"providerRegex": "^$HOSTS$"}, "no name holds $H"),
+    "a template": ({"providerRegex": "^{{ .Values.prefix }}"}, "no name holds {"),
+    "a template with no quotes": ("providerRegex: {{ regex }}", "render it first"),
+    "a secret store's reference": ({"providerRegex": "ref+vault://a/b"}, "no name holds ://"),
+    "quotes in quotes": ({"providerRegex": "'^n1$'"}, "no name holds '"),
     "a broken regex": ({"providerRegex": "a)(b"}, "providerRegex: cannot convert a)(b: not a valid RE2 pattern"),
-    "our placeholder": ({"providerRegex": "{node}"}, "{node} matches no name there"),
+    "our placeholder": ({"providerRegex": "{node}"}, "no name holds {"),
     "a broken prefix": ({"providerIpPrefixes": ["fc00/7"]}, "'fc00/7' does not appear to be an IPv4 or IPv6 network"),
     "a mapped prefix": ({"providerIpPrefixes": ["::ffff:10.0.0.0/104"]}, "write it as IPv4"),
     "no name allowed": ({"allowedDnsNames": 0}, "allowedDnsNames: cannot convert 0"),

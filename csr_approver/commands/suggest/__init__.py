@@ -64,7 +64,7 @@ class Suggestion(Result):
     "--from-postfinance",
     "theirs",
     metavar="VALUES",
-    help="Convert postfinance/kubelet-csr-approver's values, HelmRelease or Application; - is standard input.",
+    help="Convert postfinance/kubelet-csr-approver's values, Deployment, HelmRelease or Application; - is stdin.",
 )
 @options.inspection_with(
     options.option(
