@@ -1,10 +1,17 @@
-"""A cache with a limit in bytes, for whatever a requester can make large or numerous."""
+"""Caches with a limit, for whatever a requester can make large or numerous."""
 
 from collections import OrderedDict
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+@lru_cache(maxsize=4096)
+def deduplicated(text: str) -> str:
+    """One copy of a short text that many objects repeat. `sys.intern` would do, but on Python 3.12 it never frees."""
+    return text
 
 
 class BoundedCache(Generic[K, V]):

@@ -13,6 +13,7 @@ from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.problem import Problem
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.facts import Review, ReviewOf, Unknown
+from csr_approver.core.joins import Join, JoinIndex
 from csr_approver.core.machine import MachineIndex
 from csr_approver.core.node import NodeIndex
 from csr_approver.core.policy import Policy
@@ -20,6 +21,7 @@ from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
 from csr_approver.errors import ConfigError
 from csr_approver.facts.api_server import ApiServer
 from csr_approver.facts.evaluate import evaluate
+from csr_approver.facts.joins import ListedJoins, join_index
 from csr_approver.facts.machines import fixed_machines, list_machines, machines_in_files
 from csr_approver.facts.nodes import fixed_nodes, node_index
 from csr_approver.facts.source import Connection, Fixed, Source, Sources
@@ -64,12 +66,19 @@ class Snapshot:
     """Its methods raise ApiError and ConfigError."""
 
     def __init__(
-        self, origin: Client | Files, policy: Policy, source: str, show: ShowProgress, target: Target | None = None
+        self,
+        origin: Client | Files,
+        policy: Policy,
+        source: str,
+        show: ShowProgress,
+        target: Target | None = None,
+        policy_place: tuple[str, ...] = (),
     ) -> None:
         self.client = origin if isinstance(origin, Client) else None
         self.files = origin if isinstance(origin, Files) else None
         self.target, self.name = target, target.name if target else ONLY_CLUSTER
         self.policy, self.policy_used = policy, PolicyUsed(source, policy.digest)
+        self.policy_place = policy_place  # the keys that the policy stands under, in the file that its operator edits
         self._show = show
         self._unreadable: list[Unreadable] = []
         self._warnings: list[str] = []  # of the objects that a source could not read
@@ -135,6 +144,14 @@ class Snapshot:
     async def pending(self) -> Sequence[Evaluation]:
         return await self.evaluate(request for request in await self.requests() if not request.states)
 
+    @_once
+    async def _joins(self) -> JoinIndex:
+        return join_index(await self.requests(), self.now())
+
+    async def unused_joins(self) -> Sequence[Join]:
+        """The approved joins whose Nodes did not register in time, the oldest first."""
+        return (await self._joins()).unused(await self.nodes(), self.policy, self.now())
+
     async def request(self, name: str) -> Request:
         if self.files:
             requests = {request.name: request for request in await self.requests()}
@@ -180,10 +197,12 @@ class Snapshot:
 
     @_once
     async def sources(self) -> Sources:
-        """The controller's, except that Nodes and Machines are listed only once."""
+        """The controller's, except that Nodes, Machines and CSRs are listed only once."""
         nodes, machines = await self._nodes_to_judge_by(), await self.machines()
         unreadable = (one for one in self._unreadable if one.resource.plural == MACHINES.plural)
-        return self._own_sources.replacing(fixed_nodes(nodes, self.policy), fixed_machines(machines, unreadable))
+        return self._own_sources.replacing(
+            fixed_nodes(nodes, self.policy, self.now), fixed_machines(machines, unreadable), ListedJoins(self._joins)
+        )
 
     @cached_property
     def _own_sources(self) -> Sources:

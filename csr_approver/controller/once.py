@@ -53,7 +53,7 @@ async def _first_lists(runner: Runner) -> None:
     while True:
         if any(permission.resource != EVENTS for permission in runner.setup.missing):
             raise ConfigError("stopped, because the permissions named above are missing")
-        if runner.has_listed:
+        if runner.has_listed_csrs:
             return
         # A long list is no reason to give up; a failing one is.
         if runner.warnings.last_failure and loop_time() - began > PATIENCE:

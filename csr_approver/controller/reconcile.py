@@ -13,6 +13,7 @@ from csr_approver.controller.store import Entry, Key, Store, body_size
 from csr_approver.controller.writer import Writer
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Unknown
+from csr_approver.core.joins import JoinIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.documents import MIB
@@ -21,6 +22,7 @@ from csr_approver.facts.other_approvers import failures, look_back, may_override
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import NotReadyError, Sources
 from csr_approver.kube.client import ApiError
+from csr_approver.kube.clock import loop_time
 
 Work = Key | AccessReview
 
@@ -32,13 +34,14 @@ class Reconciler:
         store: Store,
         sources: Sources,
         reviews: Reviews,
+        joins: JoinIndex,
         writer: Writer | None,
         reporter: Reporter,
         leading_for: Callable[[], float],
     ) -> None:
         """A dry run has no `writer`."""
         self._policy, self._policy_since = policy, 0.0
-        self._store, self._sources, self._reviews = store, sources, reviews
+        self._store, self._sources, self._reviews, self._joins = store, sources, reviews, joins
         self._writer, self._reporter, self._leading_for = writer, reporter, leading_for
         self._decided: BoundedCache[Key, tuple[Entry, Request]] = BoundedCache(4 * MIB)
 
@@ -73,22 +76,33 @@ class Reconciler:
     async def _pending(self, entry: Entry) -> Result[Work]:
         if (request := await self._store.request(entry.key)) is None:
             return Done()
-        held_since = entry.key.first_seen if entry.verdict is Verdict.HOLD else math.inf
-        evaluation = await evaluate(request, self.policy, self._sources, held_since=held_since, wait=False)
-        writer = self._writer if evaluation.decision.verdict.is_final else None
-        if writer:
-            await writer.wait_until_open()
-        # Nothing may be awaited between these checks and the write.
+        evaluation = await self._evaluate(entry, request)
+        decision = evaluation.decision
+        writer = self._writer if decision.verdict.is_final else None
+        # Nothing may be awaited between the evaluation and the write.
         if not self._store.get(entry.key):
             return Done()
         if evaluation.policy is not self.policy or self._leading_for() <= 0:
             return Wait(after=0)
+        if writer and not writer.is_open:
+            await writer.wait_until_open()
+            return Wait(after=0)
         if writer:  # Once it is written, `Runner._written` reports it.
+            if decision.verdict is Verdict.APPROVE and decision.recognizer == "node-client":
+                self._joins.approving(request, evaluation.now)
             return Done() if await writer.write(entry, evaluation, self._leading_for) else Retry()
         self._reporter.verdict(entry, evaluation)
         entry.lacks_facts = evaluation.lacks_facts
-        is_held = evaluation.decision.verdict is Verdict.HOLD
-        return self._wait_for_change(evaluation) if is_held else Done()
+        entry.fails_for_certain = decision.fails_for_certain
+        return self._wait_for_change(evaluation) if decision.verdict is Verdict.HOLD else Done()
+
+    async def _evaluate(self, entry: Entry, request: Request) -> Evaluation:
+        first_seen = entry.key.first_seen
+        if entry.verdict is Verdict.HOLD:  # Something has woken it, and an approval needs reads from after that.
+            seen, held_since = loop_time(), first_seen
+        else:
+            seen, held_since = first_seen, math.inf
+        return await evaluate(request, self.policy, self._sources, seen=seen, held_since=held_since, wait=False)
 
     def _wait_for_change(self, evaluation: Evaluation) -> Wait[Work]:
         """A request may ask about a thousand addresses, but waits only for those that its findings name."""
@@ -97,9 +111,11 @@ class Reconciler:
         topics: dict[Hashable, None] = {}
         must_retry = False
         for question, answer in evaluation.facts.items():
-            announced = self._sources.of(question).topics(question, answer, request)
+            source = self._sources.of(question)
+            announced = source.topics(question, answer, request)
             if announced is None:
-                must_retry = True
+                is_pointless = source.is_costly and decision.fails_for_certain
+                must_retry = must_retry or not is_pointless
             elif not question.is_per_address or question in named or isinstance(answer, Unknown):
                 topics.update(dict.fromkeys(announced))
         refused = tuple(topic for topic in topics if isinstance(topic, AccessReview))

@@ -41,18 +41,22 @@ class Reporter:
         if is_new:
             self._metrics.count("decisions", decision.recognizer or "none", decision.verdict, decision.reason)
         is_logged = last is not None and last.is_logged and not is_new
-        if not is_logged and (last is None or decision.verdict is not Verdict.HOLD or self._may_repeat(entry)):
+        if not is_logged and self._has_room_for_line(entry, decision.verdict):
             audit.log_decision(self._log, evaluation, self._dry_run)
             is_logged = True
-        period = max(int((evaluation.now - entry.key.created) // REPEAT_SECONDS), last.event_period if last else 0)
-        changes = (last.changes if last else 0) + is_new
-        entry.last_reported = Reported(decision.verdict, decision.reason, changes, period, is_logged)
+        # An Event expires, so a hold gets a new one in each period.
+        period = int((evaluation.now - entry.key.created) // REPEAT_SECONDS)
+        changes = int(is_new)
+        if last:
+            period = max(period, last.event_period)
+            changes += last.changes
+        entry.last_reported = Reported(decision.verdict, decision.reason, changes, max(period, 0), is_logged)
         if self._dry_run or entry.last_reported == last or not is_logged:
             return
         if decision.verdict is Verdict.APPROVE:
             self._metrics.time("approval_duration", loop_time() - entry.key.first_seen)
         elif with_event and decision.verdict is not Verdict.IGNORE:
-            self._events.warn(evaluation, f"{changes} {period}")
+            self._events.warn(evaluation, f"{changes} {entry.last_reported.event_period}")
 
     def too_late(self, entry: Entry, ours: Evaluation) -> None:
         """Someone else has decided the CSR. The verdict that was due still matters, above all in a dry run."""
@@ -67,7 +71,10 @@ class Reporter:
             "request that another approver grants; see docs/installation.md"
         )
 
-    def _may_repeat(self, entry: Entry) -> bool:
+    def _has_room_for_line(self, entry: Entry, verdict: Verdict) -> bool:
+        """Only further lines for a CSR that is still held are limited. Each uses up some of the allowance."""
+        if entry.last_reported is None or verdict is not Verdict.HOLD:
+            return True
         requester = entry.key.requester
         allowance = self._allowances.get(requester) or _Allowance()
         self._allowances.put(requester, allowance, _ALLOWANCE_BYTES)

@@ -7,6 +7,8 @@ from typing import Any
 
 from csr_approver.controller.store import Key, Store
 from csr_approver.core.decision import Verdict
+from csr_approver.core.policy import Policy
+from csr_approver.facts.source import Sources
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer
 
@@ -17,18 +19,20 @@ _SOONER_FOR_NEW_HOLDS = 6  # times, which makes 10 s of the usual 60
 
 
 async def resync(
-    store: Store, enqueue: Callable[[Key], None], csrs: Informer[Any], facts: Callable[[], list[Informer[Any]]]
+    store: Store, enqueue: Callable[[Key], None], csrs: Informer[Any], sources: Sources, policy: Callable[[], Policy]
 ) -> None:
-    """`facts` gives the informers of Nodes and Machines. With nothing held, they list only when a request asks."""
+    """Unless a list could free a held request, Nodes and Machines are listed only when a request asks."""
     step = RESYNC_STEP_SECONDS
     for second in count(step, step):
         await asyncio.sleep(step)
-        held = [entry.key for entry in store if entry.verdict is Verdict.HOLD]
-        for key in held:
-            if (hash(key.uid) - second) % RESYNC_SECONDS < step:
-                enqueue(key)
-        if held:
-            _list_again(facts(), newest_hold=max(key.first_seen for key in held))
+        held = [entry for entry in store if entry.verdict is Verdict.HOLD]
+        for entry in held:
+            if (hash(entry.key.uid) - second) % RESYNC_SECONDS < step:  # Each has its own moment.
+                enqueue(entry.key)
+        if hopeful := [entry.key.first_seen for entry in held if not entry.fails_for_certain]:
+            _list_again(sources.watches(policy()), newest_hold=max(hopeful))
+        for source in sources.failing(policy()):  # So that `synced` recovers, even if no request asks again.
+            source.reads.after(loop_time() - step)
         if store.dropped and store.has_room:
             csrs.request_relist()
 

@@ -19,6 +19,8 @@ from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.core.facts import Review, Unknown
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import CLIENT_SIGNER, SERVING_SIGNER, Request
+from csr_approver.facts.joins import Joins
+from csr_approver.facts.nodes import Nodes
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection
 from csr_approver.facts.sources import live_sources
@@ -86,7 +88,9 @@ class Runner:
         self._csrs = Informer(
             client, CSRS, transform=self._read, index=self, observer=observer, key=itemgetter("uid"), parts=_BY_SIGNER
         )
-        self._sources = live_sources(Connection(client, target.machines, self._scheduler.wake, observer))
+        connection = Connection(client, target.machines, self._scheduler.wake, observer)
+        self._joins = Joins(connection, self._csrs)
+        self._sources = live_sources(connection).replacing(self._joins)
         reviews = self._sources.get(Reviews)
         reviews.on_answer = self._reviewed
         self._events = Events(client, budget, self._metrics, self._leadership.remaining)
@@ -94,7 +98,14 @@ class Runner:
         self._writer = Writer(client, self.log, self._written)
         writer = None if settings.dry_run else self._writer
         self._reconciler = Reconciler(
-            target.policy, self.store, self._sources, reviews, writer, self._reporter, self._leadership.remaining
+            target.policy,
+            self.store,
+            self._sources,
+            reviews,
+            self._joins.index,
+            writer,
+            self._reporter,
+            self._leadership.remaining,
         )
 
     @property
@@ -102,10 +113,15 @@ class Runner:
         """Machines do not count, so that a management cluster that is down stops no rollout."""
         return all(informer.has_listed for informer in self._own_informers())
 
+    @property
+    def has_listed_csrs(self) -> bool:
+        return self._csrs.has_listed
+
     def state(self) -> State:
         reasons = Counter(entry.reason.value for entry in self.store)
         reasons[Reason.NOT_YET_JUDGED.value] += self.store.dropped
-        now, oldest = self._client.clock.now(), dict[str, float]()
+        now, policy = self._client.clock.now(), self._reconciler.policy
+        oldest: dict[str, float] = {}
         for entry in self.store:
             if entry.verdict in (None, Verdict.HOLD):
                 oldest[entry.reason.value] = max(now - entry.key.created, oldest.get(entry.reason.value, 0))
@@ -115,9 +131,23 @@ class Runner:
             set_aside=self.store.set_aside,
             unissued=len(self.store.unissued),
             queue_depth=len(self._scheduler),
-            synced=all(informer.synced for informer in self._informers()),
+            oldest_join_seconds=self._oldest_join_seconds(now),
+            unused_joins=self._unused_joins(now),
+            synced=all(informer.synced for informer in self._informers()) and not self._sources.failing(policy),
             leader=self._leadership.remaining() > 0,
         )
+
+    def _oldest_join_seconds(self, now: float) -> float:
+        policy = self._reconciler.policy
+        if "node-client" not in policy.recognizers:
+            return 0
+        return max((now - join.created for join in self._joins.index.waiting(policy, now)), default=0)
+
+    def _unused_joins(self, now: float) -> int:
+        policy, nodes = self._reconciler.policy, self._sources.get(Nodes)
+        if "node-client" not in policy.recognizers or not nodes.informer(policy).synced:
+            return 0
+        return len(self._joins.index.unused(nodes.index, policy, now))
 
     def start_watching(self) -> None:
         """`_follow_policy` starts the informers that the policy needs, and the Lease."""
@@ -127,7 +157,10 @@ class Runner:
     def start_reconciling(self) -> None:
         self.tasks.start("scheduler", partial(self._scheduler.run, self._settings.workers))
         self.tasks.start("events", self._events.run)
-        self.tasks.start("resync", partial(resync, self.store, self._enqueue, self._csrs, self._watched_facts))
+        self.tasks.start(
+            "resync",
+            partial(resync, self.store, self._enqueue, self._csrs, self._sources, lambda: self._reconciler.policy),
+        )
         for source in self._sources.all:
             self.tasks.start(source, source.run)
 
@@ -153,17 +186,15 @@ class Runner:
                 await self._writer.confirm_all(_CONFIRM_SECONDS)
                 await self._events.flush(event_seconds)
             finally:
+                await self._sources.stop()
                 await self.tasks.stop_all()
             if self._lease and release_lease:
                 await self._release(self._lease)
 
     # The policy, and the informers that it needs
 
-    def _watched_facts(self) -> list[Informer[Any]]:
-        return self._sources.watches(self._reconciler.policy)
-
     def _informers(self) -> list[Informer[Any]]:
-        return [self._csrs, *self._watched_facts()]
+        return [self._csrs, *self._sources.watches(self._reconciler.policy)]
 
     def _own_informers(self) -> list[Informer[Any]]:
         """Not the management cluster's."""
@@ -192,6 +223,7 @@ class Runner:
     def _change_signers(self, signers: tuple[str, ...]) -> None:
         for entry in [entry for entry in self.store if entry.key.signer not in signers]:
             self.store.remove(entry.key.uid)
+        self._joins.require_new_list()
         self._csrs.request_relist()
 
     def _restarted(self, resource: Resource) -> None:
@@ -212,20 +244,26 @@ class Runner:
         return (item, Request.from_json(item)) if is_ours else None
 
     def begin_list(self) -> set[str]:
-        return self.store.begin_list()
+        known = self.store.begin_list()
+        known |= self._joins.index.uids()
+        return known
 
     def put(self, uid: str, value: tuple[Json, Request] | Unreadable | None) -> None:
         was_pending, was_unissued = self.store.is_pending(uid), uid in self.store.unissued
         if isinstance(value, Unreadable):
             self.store.remove(uid)
-            # If another approver grants it, the certificate must still get its audit line.
-            if isinstance(value.outline, Outline) and self._read(value.outline):
-                self._outcomes.see(value.outline, was_pending, was_unissued)
+            # We do not judge it. But if another approver grants it, that must still be recorded.
+            value = self._read(value.outline) if isinstance(value.outline, Outline) else None
+            if value and value[1].states:
+                self._joins.put(value[1])
         elif value:
+            self._joins.put(value[1])
             self.store.put(value[1])
-            self._outcomes.see(value[0], was_pending, was_unissued)
         else:
+            self._joins.remove(uid)
             self.store.remove(uid)
+        if value:
+            self._outcomes.see(value[0], was_pending, was_unissued)
 
     def _enqueue(self, key: Key) -> None:
         if self._is_leading:
@@ -237,6 +275,8 @@ class Runner:
 
     def _removed(self, entry: Entry, decided: Request | None) -> None:
         self._scheduler.forget(entry.key)
+        if (join := self._joins.index.get(entry.key.uid)) and join.approved is None:
+            self._joins.remove(join.uid)  # so that the store's limit on memory holds for pending joins too
         self._writer.confirm(entry.key, decided)
         if decided and self._is_leading:
             self._reconciler.note_decided(entry, decided)
@@ -281,6 +321,7 @@ class Runner:
     def _lead(self, lease: Lease, leads: bool) -> None:
         self._is_leading = leads
         self._outcomes.set_leading(leads)
+        self._joins.require_new_list()
         holder = f"; {shown(lease.holder)} leads" if lease.holder and not lease.is_ours else ""
         self.log.info("leading" if leads else f"standing by{holder}")
         self._enqueue_all()

@@ -94,8 +94,10 @@ class Scheduler(Generic[K]):
     def add(self, key: K, is_retry: bool = False) -> None:
         if is_retry or self._needs_api_read(key):
             self._retries.add(key, key.group, key.rank)
+        elif self._cpu_seconds(key):
+            self._rechecks.add(key, key.group, key.rank)
         else:
-            (self._rechecks if self._cpu_seconds(key) else self._ready).add(key, key.group, key.rank)
+            self._ready.add(key, key.group, key.rank)
 
     def wake(self, topic: Hashable) -> None:
         """Each waiter is woken once, and then no more until it has run, however often the topic changes."""
@@ -162,7 +164,7 @@ class Scheduler(Generic[K]):
                 return
 
     async def _work(self, key: K) -> None:
-        came_from = self._retries if key in self._failures else self._rechecks if key in self._waiting else None
+        came_from = self._paced_queue_of(key)
         self._retries.discard(key)
         self._rechecks.discard(key)
         try:
@@ -173,8 +175,16 @@ class Scheduler(Generic[K]):
             self._running.remove(key)
             self._apply(key, result)
         # What held this key back may have held the next too. A backlog that can be finished need not wait for tokens.
-        if came_from and isinstance(result, Done):
+        if isinstance(result, Done) and came_from is not None and len(came_from) > 0:
             self._release(came_from)
+
+    def _paced_queue_of(self, key: K) -> WorkQueue[K] | None:
+        """The rate limit that the key comes back through. None if this is its first run."""
+        if key in self._failures:
+            return self._retries
+        if key in self._waiting:
+            return self._rechecks
+        return None
 
     def _apply(self, key: K, result: Result[K]) -> None:
         if timer := self._timers.pop(key, None):

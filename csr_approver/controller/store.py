@@ -8,10 +8,9 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from sys import intern
 from typing import NamedTuple
 
-from csr_approver.cache import BoundedCache
+from csr_approver.cache import BoundedCache, deduplicated
 from csr_approver.core.decision import Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
@@ -63,6 +62,7 @@ class Entry:
     version: str
     last_reported: Reported | None = None
     lacks_facts: bool = True  # It is not yet judged, or is held only because a read has failed.
+    fails_for_certain: bool = False  # No change in the cluster can get it approved.
 
     @property
     def verdict(self) -> Verdict | None:
@@ -134,7 +134,8 @@ class Store:
             elif self.get(key) and not self.has_body(key):  # The watch may have brought a newer one.
                 self._bodies.put(key, request, body_size(request))
         # A copy, so that the cache does not keep the parsed x509 request, which can be several times larger.
-        return (body := self._bodies.get(key)) and replace(body)
+        body = self._bodies.get(key)
+        return replace(body) if body else None
 
     def put(self, request: Request) -> None:
         uid, entry = request.uid, self._entries.get(request.uid)
@@ -161,11 +162,12 @@ class Store:
             self._on_remove(entry, decided)
 
     def begin_list(self) -> set[str]:
-        self.dropped, self._not_yet_listed = 0, self._entries.keys() | self.unissued
+        self.dropped = 0
+        self._not_yet_listed = self._entries.keys() | self.unissued
         return self._not_yet_listed
 
     def _add(self, request: Request) -> Entry:
-        signer, requester = intern(request.signer), intern(request.requester.username)
+        signer, requester = deduplicated(request.signer), deduplicated(request.requester.username)
         key = Key(request.name, request.uid, signer, requester, request.created, loop_time(), body_size(request))
         self._entry_bytes += _entry_size(key)
         return self._entries.setdefault(key.uid, Entry(key, ""))

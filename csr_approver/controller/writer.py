@@ -52,12 +52,16 @@ class Writer:
         finally:
             self._is_open.set()
 
+    @property
+    def is_open(self) -> bool:
+        return self._is_open.is_set()
+
     async def wait_until_open(self) -> None:
         while not self._is_open.is_set():
             await self._is_open.wait()
 
     async def write(self, entry: Entry, evaluation: Evaluation, leading_for: Callable[[], float]) -> bool:
-        """Whether the condition is known to be written. Call right after `wait_until_open`."""
+        """Whether the condition is known to be written. Call only while `is_open`."""
         key, decision = entry.key, evaluation.decision
         condition = new_condition(decision.verdict, decision.reason.value, decision.message, self._client.clock.now())
         self._in_flight[key] = None

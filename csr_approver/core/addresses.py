@@ -63,6 +63,11 @@ def is_node_name(name: str) -> bool:
     return len(name) <= 253 and _NODE_NAME.fullmatch(name) is not None
 
 
+def short_name(node_name: str) -> str:
+    """The first label. A node that is named by its IP has no shorter name."""
+    return node_name if parse_ip(node_name) else node_name.partition(".")[0]
+
+
 def is_loopback_name(name: str) -> bool:
     return _LOOPBACK_NAME.fullmatch(name) is not None
 

@@ -1,7 +1,7 @@
 """The decision on a request: parse it, recognize it, review the requester, and run the checks."""
 
 from csr_approver.core.checks import CHECKS
-from csr_approver.core.checks.case import Case, failed, passed, unknown
+from csr_approver.core.checks.case import Case, failed, failed_for_certain, passed, unknown
 from csr_approver.core.decision import Decision, Finding, Match, Outcome, Verdict, objection
 from csr_approver.core.facts import Facts, Review, ReviewOf, Unknown
 from csr_approver.core.pkcs10 import Unreadable
@@ -17,7 +17,9 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
         return Decision(Verdict.IGNORE, *ignored)
     x509 = request.x509
     if isinstance(x509, Unreadable):
-        return _held(failed("Parse", Reason.UNREADABLE, f"the x509 request is refused: {printable(x509.why)}"))
+        return _held(
+            failed_for_certain("Parse", Reason.UNREADABLE, f"the x509 request is refused: {printable(x509.why)}")
+        )
 
     matches = tuple(Match(r.name, r.name in policy.recognizers, r.mismatch(request, x509)) for r in RECOGNIZERS)
     matching = [match.recognizer for match in matches if match.enabled and not match.mismatch]
@@ -26,7 +28,7 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
 
     if blocked := next(filter(request.concerns, policy.blocked_nodes), ""):
         message = f"node {blocked} is in blockedNodes, so no request from it or for it is approved"
-        return _held(failed("Blocked", Reason.NODE_BLOCKED, message), matching[0], matches)
+        return _held(failed_for_certain("Blocked", Reason.NODE_BLOCKED, message), matching[0], matches)
 
     reviews: list[Finding] = []
     for recognizer in matching:
@@ -39,7 +41,7 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
     else:
         return _held(reviews[0], matching[0], matches, tuple(reviews))
 
-    case = Case(request, x509, request.node_name, recognizer, policy, facts, max(now - request.created, 0))
+    case = Case(request, x509, request.node_name, recognizer, policy, facts, now)
     findings = [finding for check in CHECKS[recognizer] for finding in check(case)]
     if against := objection(findings):
         verdict, reason, message = against[0], against[1].reason, against[1].message
@@ -73,7 +75,7 @@ def _unrecognized(request: Request, matches: tuple[Match, ...]) -> Decision:
     message = f"it is not a {closest.recognizer} request: {closest.mismatch}"
     if request.has_wrong_user_name:
         message += f"; {_wrong_user_name(request)}"
-    return _held(failed("Shape", Reason.UNRECOGNIZED, message), matches=matches)
+    return _held(failed_for_certain("Shape", Reason.UNRECOGNIZED, message), matches=matches)
 
 
 def _review(request: Request, subresource: str, answer: Review | Unknown) -> Finding:

@@ -39,7 +39,8 @@ class Finding(NamedTuple):
     outcome: Outcome
     reason: Reason
     message: str  # printable, with the actual and the expected value
-    denies: bool = False  # a certain failure that the policy's `deny` covers
+    denies: bool = False  # a failure that the policy's `deny` covers
+    is_certain: bool = False  # a failure that follows from the request and the policy alone, so no read can undo it
     recheck_after: float | None = None  # seconds until time alone may change it
     # Of the questions about single addresses, a few whose answers must change before this can pass.
     depends_on: tuple[Question[Any], ...] = ()
@@ -64,6 +65,10 @@ class Decision:
     matches: tuple[Match, ...] = ()
     findings: tuple[Finding, ...] = ()
     rule_input: Mapping[str, Any] | None = None
+
+    @property
+    def fails_for_certain(self) -> bool:
+        return any(finding.is_certain for finding in self.findings)
 
     @property
     def recheck_after(self) -> float | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from csr_approver.core.joins import Rival
 from csr_approver.core.machine import Machine
 from csr_approver.core.node import MAX_ADDRESSES, MAX_CHARACTERS, Holders, Node
 from csr_approver.core.service import ServiceUse
@@ -61,13 +62,21 @@ class NodeNamed(Question[Node | None]):
         if answer is None:
             return {"answer": None}
         node = {"addresses": answer.addresses, "labels": answer.labels, "providerID": answer.provider_id}
-        return {"answer": node | {"live": answer.live, "created": answer.created}}
+        silence = {} if answer.live else {"silentSince": answer.ready_changed}
+        return {"answer": node | {"live": answer.live, "created": answer.created} | silence}
 
     def decode(self, fields: dict[str, Any]) -> Node | None:
         if (node := fields["answer"]) is None:
             return None
-        addresses, created = tuple(node["addresses"]), node.get("created", 0)
-        return Node(self.subject, addresses, node["labels"], node["providerID"], node["live"], created=created)
+        return Node(
+            self.subject,
+            tuple(node["addresses"]),
+            node["labels"],
+            node["providerID"],
+            node["live"],
+            created=node.get("created", 0),
+            ready_changed=node.get("silentSince", 0),
+        )
 
 
 class FreshNodeNamed(NodeNamed):
@@ -76,23 +85,51 @@ class FreshNodeNamed(NodeNamed):
     kind = "freshNode"
 
 
-class HoldersOf(Question[Holders]):
+class _Holders(Question[Holders]):
+    def encode(self, answer: Holders) -> dict[str, Any]:
+        fields: dict[str, Any] = {"answer": answer.names}
+        if answer.count > len(answer.names):
+            fields["count"] = answer.count
+        if answer.until:
+            fields["until"] = answer.until
+        return fields
+
+    def decode(self, fields: dict[str, Any]) -> Holders:
+        names = tuple(fields["answer"])
+        return Holders(names, int(fields.get("count", len(names))), dict(fields.get("until", {})))
+
+
+class HoldersOf(_Holders):
     """The Nodes that hold this address."""
 
     kind = "holders"
     is_per_address = True
-
-    def encode(self, answer: Holders) -> dict[str, Any]:
-        return {"answer": answer.names} | ({"count": answer.count} if answer.count > len(answer.names) else {})
-
-    def decode(self, fields: dict[str, Any]) -> Holders:
-        return Holders(tuple(fields["answer"]), int(fields.get("count", len(fields["answer"]))))
 
 
 class AllHoldersOf(HoldersOf):
     """The same, with up to MOST_HOLDERS names. It is asked only when none of the first few counts."""
 
     kind = "allHolders"
+
+
+class OldestWithInstance(_Holders):
+    """The oldest Node whose providerID ends in this instance ID."""
+
+    kind = "instance"
+    if_not_recorded, skipped_check = Holders((), 0), "copied providerIDs"
+
+
+class RivalJoins(Question[tuple[Rival, ...]]):
+    """The other joins for this name that may stand in the request's way."""
+
+    kind = "joins"
+    if_not_recorded, skipped_check = (), "other joins for the name"
+
+    def encode(self, answer: tuple[Rival, ...]) -> dict[str, Any]:
+        return {"answer": [rival._asdict() for rival in answer]}
+
+    def decode(self, fields: dict[str, Any]) -> tuple[Rival, ...]:
+        return tuple(Rival(rival["csr"], rival["requester"], rival["approved"]) for rival in fields["answer"])
 
 
 class MachinesNamed(Question[tuple[Machine, ...]]):
@@ -151,6 +188,16 @@ class ApiServerHost(Question[str]):
         return str(fields["answer"])
 
 
+class ApiServerVersion(Question[str]):
+    """Such as v1.34.3+k0s, which names the distribution."""
+
+    kind = "apiServerVersion"
+    if_not_recorded = ""
+
+    def decode(self, fields: dict[str, Any]) -> str:
+        return str(fields["answer"])
+
+
 class ApiServerEndpoints(Question[tuple[str, ...] | None]):
     """The addresses in the EndpointSlice default/kubernetes and in kube-public/cluster-info. None: nobody looked."""
 
@@ -175,6 +222,16 @@ class ServicesWith(Question[tuple[ServiceUse, ...]]):
         return tuple(ServiceUse(u["service"], u["kind"], u["created"], tuple(u["beside"])) for u in fields["answer"])
 
 
+class RunsEndpointOf(Question[bool]):
+    """Does the request's node run a pod of this Service, which is NAMESPACE/NAME?"""
+
+    kind = "runsEndpoint"
+    if_not_recorded = False
+
+    def decode(self, fields: dict[str, Any]) -> bool:
+        return fields["answer"] is True
+
+
 class ServiceRanges(_Addresses):
     """The CIDRs of the ServiceCIDRs; none where that API does not exist."""
 
@@ -188,13 +245,17 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     FreshNodeNamed,
     HoldersOf,
     AllHoldersOf,
+    OldestWithInstance,
+    RivalJoins,
     MachinesNamed,
     LastListedMachinesNamed,
     IpsOf,
     ApiServerAddresses,
     ApiServerHost,
+    ApiServerVersion,
     ApiServerEndpoints,
     ServicesWith,
+    RunsEndpointOf,
     ServiceRanges,
 )
 

@@ -4,6 +4,7 @@ They disagree on several PEM blocks, several CNs, unusual string types and sever
 none of these, so anything beyond what a kubelet sends is refused.
 """
 
+import hashlib
 import re
 import warnings
 from base64 import b64decode
@@ -12,6 +13,7 @@ from ipaddress import IPv4Address, IPv6Address
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import NameOID
 
 from csr_approver.core.addresses import canonical_name, unmapped
@@ -66,6 +68,23 @@ def parse(encoded: str) -> Pkcs10 | Unreadable:
         return Unreadable(str(error))
     except Exception as error:  # Parsing is lazy, and its errors share no base class.
         return Unreadable(f"it is not a well-formed PKCS #10 request ({type(error).__name__})")
+
+
+def peek(encoded: str, unless_named: str) -> tuple[str, str] | None:
+    """The CN and a hash of the key, with no checks: for a record of CSRs, and never to approve one. Never raises.
+
+    None if it cannot be read, or if the CN is `unless_named`.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            request = x509.load_pem_x509_csr(b64decode(encoded))
+            common_name = str(request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[-1].value)  # as Go chooses
+            if common_name == unless_named:
+                return None
+            key = request.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    except Exception:
+        return None
+    return common_name, hashlib.sha256(key).hexdigest()[:32]
 
 
 def _der(encoded: str) -> bytes:

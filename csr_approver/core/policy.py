@@ -153,6 +153,7 @@ class Bootstrap(Section):
 
     protect_nodes: Literal["live", "all", "none"] = "live"
     node_names: tuple[Pattern, ...] = ()
+    require_node_token: bool = False
 
 
 class Serving(Section):
@@ -252,6 +253,7 @@ class Policy(Section):
     deny: Literal["never", "stale", "rejected"] = "stale"
     max_expiration_seconds: Seconds = 367 * 24 * 3600
     control_plane_label: Annotated[str, Field(pattern=r"^[A-Za-z0-9._/-]*$")] = "node-role.kubernetes.io/control-plane"
+    release_after_seconds: Seconds = 600
     blocked_nodes: tuple[NodeName, ...] = ()
     bootstrap: Bootstrap = Bootstrap()
     serving: Serving = Serving.model_validate({})

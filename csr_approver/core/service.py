@@ -3,10 +3,12 @@
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from csr_approver.core.addresses import canonical, parse_ip
+from csr_approver.core.addresses import canonical, is_dns_name, parse_ip
 from csr_approver.core.times import seconds
 
 _MOST_BESIDE = 8  # Some load balancers list every node's IP.
+_MOST_USES = 16  # Of one address, by name. Any further Services count as one, which has no endpoints.
+FURTHER_SERVICES = "(one of many)"
 
 
 class ServiceUse(NamedTuple):
@@ -15,12 +17,10 @@ class ServiceUse(NamedTuple):
     service: str  # NAMESPACE/NAME
     kind: Literal["name", "clusterIP", "ingress"]
     created: float
-    beside: tuple[str, ...] = ()  # the first few other IPs of that load balancer
+    beside: tuple[str, ...] = ()  # the first few other IPs and host names of that load balancer
 
 
 class ServiceIndex:
-    """Of the Services that use an address in the same way, it keeps the oldest."""
-
     def __init__(self) -> None:
         self._uses: dict[str, tuple[ServiceUse, ...]] = {}
 
@@ -34,20 +34,36 @@ class ServiceIndex:
             names += [f"*.{name}", f"*.{name}.{namespace}"]  # the pods of a headless Service
         for address in names:
             self._put(address, use)
-        for ip in _ips([spec.get("clusterIP"), *(spec.get("clusterIPs") or ())]):
+        for ip in filter(parse_ip, _addresses([spec.get("clusterIP"), *(spec.get("clusterIPs") or ())])):
             self._put(ip, use._replace(kind="clusterIP"))
-        ingress = _ips([entry.get("ip") for entry in (status.get("loadBalancer") or {}).get("ingress") or ()])
-        for ip in ingress:
-            others = islice((other for other in ingress if other != ip), _MOST_BESIDE)
-            self._put(ip, use._replace(kind="ingress", beside=tuple(others)))
+        entries = (status.get("loadBalancer") or {}).get("ingress") or ()
+        ingress = _addresses([entry.get(key) for entry in entries for key in ("ip", "hostname")])
+        for address in ingress:
+            others = islice((other for other in ingress if other != address), _MOST_BESIDE)
+            self._put(address, use._replace(kind="ingress", beside=tuple(others)))
 
     def using(self, address: str) -> tuple[ServiceUse, ...]:
         return self._uses.get(address, ()) + self._uses.get(f"*.{address.partition('.')[2]}", ())
 
     def _put(self, address: str, use: ServiceUse) -> None:
-        youngest_first = sorted((*self._uses.get(address, ()), use), key=lambda one: -one.created)
-        self._uses[address] = tuple({(one.kind, one.beside): one for one in youngest_first}.values())
+        """Of the uses that the checks cannot tell apart, only the oldest is kept."""
+        uses = self._uses.get(address, ())
+        if use.kind == "ingress" and len(uses) >= _MOST_USES:
+            use = use._replace(service=FURTHER_SERVICES)
+        youngest_first = sorted((*uses, use), key=lambda one: -one.created)
+        self._uses[address] = tuple({_way(one): one for one in youngest_first}.values())
 
 
-def _ips(texts: list[str | None]) -> list[str]:
-    return sorted({canonical(text) for text in texts if text and parse_ip(text)})
+def _way(use: ServiceUse) -> object:
+    """A node can be excused from one load balancer's claim and not from another's, so each of those counts."""
+    return (use.service, use.beside) if use.kind == "ingress" else use.kind
+
+
+def _addresses(texts: list[str | None]) -> list[str]:
+    addresses = {canonical(text) for text in texts if text}
+    return sorted(address for address in addresses if parse_ip(address) or is_dns_name(address))
+
+
+def endpoint_nodes(endpoint_slice: dict[str, Any]) -> set[str]:
+    """The Nodes that run the pods of an EndpointSlice."""
+    return {endpoint["nodeName"] for endpoint in endpoint_slice.get("endpoints") or () if endpoint.get("nodeName")}

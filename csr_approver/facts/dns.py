@@ -31,7 +31,7 @@ class Dns(Source):
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         return self._cache.get((request.node_name, question.subject, policy.serving.nameservers))
 
-    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
         node = request.node_name
         if node not in self._lookups:
             names = list(filter(is_dns_name, request.x509.dns_names if isinstance(request.x509, Pkcs10) else ()))

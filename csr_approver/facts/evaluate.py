@@ -1,7 +1,7 @@
 """Decides on a request with facts that are fresh enough. The controller and every command come through here.
 
-`decide` cannot wait. When it asks something that must be fetched, it is stopped, and runs again once the answer is in.
-So its last run reads all the caches at one instant, right before the verdict is acted on.
+`decide` cannot wait, so it first runs on whatever is cached. That shows which answers it needs. Those that are too old
+are read, and it runs again. Its last run reads all the caches at one instant, right before the verdict is acted on.
 """
 
 import asyncio
@@ -10,17 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 from csr_approver.core.decide import decide
-from csr_approver.core.decision import Decision, Evaluation
-from csr_approver.core.facts import Facts, Question
+from csr_approver.core.decision import Decision, Evaluation, Verdict
+from csr_approver.core.facts import Facts, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
-from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Sources
+from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Source, Sources
 from csr_approver.kube.clock import loop_time
 
-
-class _MustFetchError(Exception):
-    def __init__(self, question: Question[Any]) -> None:
-        self.question = question
+ACT_WITHIN_SECONDS = 10  # of an evaluation, and of its own access review
+_HOLD_AGE_SECONDS = 10  # A costly read that is this recent is enough to hold any request.
+_NOT_READ = Unknown("it was not read, since the request cannot be approved anyway")
 
 
 async def evaluate(
@@ -28,58 +27,97 @@ async def evaluate(
     policy: Policy,
     sources: Sources,
     *,
+    seen: float = -math.inf,
     held_since: float = math.inf,
     wait: bool = True,
     judge: Callable[[Request, Policy, Facts, float], Decision] = decide,
 ) -> Evaluation:
-    """An approval or a denial rests only on reads that began at most MAX_AGE_SECONDS before this was called.
+    """An approval rests only on reads that began after `seen`: when we saw the request, or what woke it.
 
     Any answer from after `held_since` is enough to keep the request pending, which makes a hold cheap.
-    Without `wait`, an answer that takes seconds raises NotReadyError. The controller then frees its worker, and
-    calls this again from the start once that read is done.
+
+    A command passes `wait`, and gets every fact. The controller does not. It gets NotReadyError for an answer that
+    takes seconds, frees its worker, and calls this again once that read is done. It also makes no costly read for a
+    request that fails for certain.
+
     `judge` may wrap `decide`, and must wait for nothing either.
     """
-    fetched: dict[Question[Any], Known] = {}
-    began = sources.resume(request)
-    held_since = min(held_since, began)  # What it learned before it waited for a read need not be asked again to hold.
-    can_only_hold = False  # whether the current run of `decide` has used an old answer
-
-    def look_up(question: Question[Any]) -> Any:
-        nonlocal can_only_hold
-        source = sources.of(question)
-        cached = source.cached(question, request, policy)
-        if cached and source.cache_can_approve and cached.as_of >= began - MAX_AGE_SECONDS:
-            return cached.answer
-        if question in fetched:
-            return fetched[question].answer
-        # An old answer can hold only if its source would announce a change.
-        if cached and cached.as_of >= held_since and source.topics(question, cached.answer, request) is not None:
-            can_only_hold = True
-            return cached.answer
-        raise _MustFetchError(question)
-
-    async def fetch(question: Question[Any]) -> None:
-        try:
-            fetched[question] = await sources.of(question).fetch(question, request, policy)
-        except NotReadyError as slow:
-            if not wait:
-                sources.suspend(request, began, slow.ready)
-                raise
-            await asyncio.wait([slow.ready])
-            fetched.clear()
-
+    answers = _Answers(request, policy, sources, seen, held_since)
     cpu_seconds = 0.0
     while True:
-        can_only_hold, facts, now, started = False, Facts(look_up), sources.now(), loop_time()
-        result: Decision | Question[Any]
-        try:
-            result = judge(request, policy, facts, now)
-        except _MustFetchError as stopped:
-            result = stopped.question
+        facts, now, started = answers.for_one_run(), sources.now(), loop_time()
+        decision = judge(request, policy, facts, now)
         cpu_seconds += loop_time() - started
-        if isinstance(result, Question):
-            await fetch(result)
-        elif result.verdict.is_final and can_only_hold:
-            held_since = math.inf
-        else:
-            return Evaluation(request, policy, facts.consulted, now, result, loop_time() + MAX_AGE_SECONDS, cpu_seconds)
+
+        needed = answers.too_old_to_approve if decision.verdict is Verdict.APPROVE else answers.too_old_to_hold
+        if decision.verdict is Verdict.DENY:
+            needed = needed | _cheap(answers.too_old_to_approve)  # No denial rests on a costly read.
+        if decision.fails_for_certain and not wait:
+            needed = _cheap(needed)
+        if not needed:
+            expires = loop_time() + ACT_WITHIN_SECONDS
+            return Evaluation(request, policy, facts.consulted, now, decision, expires, cpu_seconds)
+
+        if reads := await answers.fetch(needed):
+            ready = reads[0] if len(reads) == 1 else asyncio.gather(*reads, return_exceptions=True)
+            if not wait:
+                sources.suspend(request, answers.began, ready)
+                raise NotReadyError(ready)
+            await asyncio.wait([ready])
+            answers.fetched.clear()
+
+
+def _cheap(questions: dict[Source, Question[Any]]) -> dict[Source, Question[Any]]:
+    return {source: question for source, question in questions.items() if not source.is_costly}
+
+
+class _Answers:
+    """Answers the questions of one evaluation, and notes which of those answers were too old."""
+
+    def __init__(self, request: Request, policy: Policy, sources: Sources, seen: float, held_since: float) -> None:
+        self._request, self._policy, self._sources = request, policy, sources
+        self.began = sources.resume(request)
+        self._since = max(min(seen, self.began), self.began - MAX_AGE_SECONDS)
+        self._held_since = min(held_since, self.began)
+        self.fetched: dict[Question[Any], Known] = {}
+        # Of the last run. Each has one question a source, since one list answers them all.
+        self.too_old_to_approve: dict[Source, Question[Any]] = {}
+        self.too_old_to_hold: dict[Source, Question[Any]] = {}
+
+    def for_one_run(self) -> Facts:
+        self.too_old_to_approve, self.too_old_to_hold = {}, {}
+        return Facts(self._look_up)
+
+    async def fetch(self, questions: dict[Source, Question[Any]]) -> list[asyncio.Future[Any]]:
+        """Waits for the quick reads. Starts the slow ones, which then run side by side, and returns those."""
+        slow_reads = []
+        for source, question in questions.items():
+            try:
+                since = self._fresh_since(source)
+                self.fetched[question] = await source.fetch(question, self._request, self._policy, since)
+            except NotReadyError as slow:
+                slow_reads.append(slow.ready)
+        return slow_reads
+
+    def _look_up(self, question: Question[Any]) -> Any:
+        source = self._sources.of(question)
+        cached = source.cached(question, self._request, self._policy)
+        if cached and cached.as_of >= self._fresh_since(source):
+            return cached.answer
+        if question in self.fetched:
+            return self.fetched[question].answer
+        self.too_old_to_approve.setdefault(source, question)
+        if not (cached and self._can_hold(source, question, cached)):
+            self.too_old_to_hold.setdefault(source, question)
+        return cached.answer if cached else _NOT_READ
+
+    def _fresh_since(self, source: Source) -> float:
+        if source.is_costly:
+            return self._since
+        return max(self.began, loop_time() - ACT_WITHIN_SECONDS)  # Each evaluation makes its own.
+
+    def _can_hold(self, source: Source, question: Question[Any], cached: Known) -> bool:
+        if source.is_costly and cached.as_of >= self.began - _HOLD_AGE_SECONDS:
+            return True
+        announces_changes = source.topics(question, cached.answer, self._request) is not None
+        return announces_changes and cached.as_of >= self._held_since

@@ -112,7 +112,7 @@ class Machines(Watched):
             return Known(self.answer(question, policy))
         return super().cached(question, request, policy)
 
-    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...]:
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         return super().topics(MachinesNamed(question.subject), answer, request)
 
     def _of(self, policy: Policy) -> _ClusterMachines:

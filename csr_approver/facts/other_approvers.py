@@ -6,7 +6,7 @@ from typing import Any
 
 from csr_approver.core.decide import decide
 from csr_approver.core.decision import Decision, Evaluation, Finding, Outcome, Verdict
-from csr_approver.core.facts import Answers, Facts, MachinesNamed, NodeNamed, Question, Unknown
+from csr_approver.core.facts import Answers, Facts, MachinesNamed, NodeNamed, Question, RivalJoins, Unknown
 from csr_approver.core.node import Node
 from csr_approver.core.policy import Policy
 from csr_approver.core.reasons import Reason
@@ -73,11 +73,18 @@ def _as_they_were(facts: Facts, request: Request, policy: Policy, time: float) -
     """A join that was granted is why its Node is there, and why its Machine has a nodeRef."""
     is_client, name = request.signer == CLIENT_SIGNER, request.node_name
 
+    def had_node() -> bool:
+        return policy.watches_nodes and isinstance(past.ask(NodeNamed(name)), Node)
+
     def answer(question: Question[Any]) -> Any:
         found = facts.ask(question)
-        if isinstance(question, MachinesNamed) and not isinstance(found, Unknown):
-            is_new = is_client and not (policy.watches_nodes and isinstance(past.ask(NodeNamed(name)), Node))
-            return tuple(machine.before(time, name if is_new else "") for machine in found)
+        if isinstance(found, Unknown):
+            return found
+        if isinstance(question, RivalJoins):
+            return tuple(rival for rival in found if rival.approved is not None and rival.approved <= time)
+        if isinstance(question, MachinesNamed):
+            new_node = name if is_client and not had_node() else ""
+            return tuple(machine.before(time, new_node) for machine in found)
         return found.before(time) if is_client and isinstance(found, Node) else found
 
     past = Facts(answer)

@@ -25,7 +25,12 @@ async def resolve(
 
     async def one(name: str) -> None:
         v4, v6 = await asyncio.gather(_lookup(resolver, name, "A"), _lookup(resolver, name, "AAAA"))
-        answers[name] = v4 if isinstance(v4, Unknown) else v6 if isinstance(v6, Unknown) else tuple(sorted(v4 | v6))
+        if isinstance(v4, Unknown):
+            answers[name] = v4
+        elif isinstance(v6, Unknown):
+            answers[name] = v6
+        else:
+            answers[name] = tuple(sorted(v4 | v6))
 
     try:
         async with asyncio.timeout(DEADLINE):

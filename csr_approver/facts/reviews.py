@@ -1,6 +1,7 @@
 """SubjectAccessReviews: may this requester have such a certificate?"""
 
 import asyncio
+import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -39,13 +40,13 @@ class AccessReview(NamedTuple):
 
 class Reviews(Source):
     questions = (ReviewOf,)
-    cache_can_approve = False  # Nothing tells us when a role is revoked.
+    is_costly = False
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.on_answer: Callable[[AccessReview, Review | Unknown], None] = lambda *_: None
         self._cache: BoundedCache[AccessReview, Known] = BoundedCache(4 * MIB)
-        self._in_flight: dict[AccessReview, asyncio.Future[Known]] = {}
+        self._in_flight: dict[AccessReview, tuple[float, asyncio.Future[Known]]] = {}  # with when it was sent
 
     @staticmethod
     def permissions(policy: Policy) -> Iterable[Permission]:
@@ -54,20 +55,21 @@ class Reviews(Source):
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         return self._cache.get(AccessReview(request.requester, question.subject))
 
-    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        return await self.ask(AccessReview(request.requester, question.subject))
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        return await self.ask(AccessReview(request.requester, question.subject), since)
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         if isinstance(answer, Unknown):
             return None
         return () if answer.allowed else (AccessReview(request.requester, question.subject),)
 
-    async def ask(self, review: AccessReview) -> Known:
-        """Identical reviews that are in flight together share one call."""
-        if shared := self._in_flight.get(review):
-            return await asyncio.shield(shared)
-        self._in_flight[review] = shared = asyncio.get_running_loop().create_future()
-        known, asked = Known(Unknown("the review was interrupted")), loop_time()
+    async def ask(self, review: AccessReview, since: float = -math.inf) -> Known:
+        """It shares the call of an identical review that was sent at `since` or later, and is still in flight."""
+        if (other := self._in_flight.get(review)) and other[0] >= since:
+            return await asyncio.shield(other[1])
+        asked, shared = loop_time(), asyncio.get_running_loop().create_future()
+        self._in_flight[review] = call = asked, shared
+        known = Known(Unknown("the review was interrupted"))
         try:
             wanted = Permission("create", CSRS._replace(subresource=review.subresource))
             known = Known(await ask_review(self.connection.client, review.requester, wanted), asked)
@@ -78,7 +80,9 @@ class Reviews(Source):
             if known.answer.allowed:
                 self.connection.on_change(review)
         finally:
-            self._in_flight.pop(review).set_result(known)
+            shared.set_result(known)
+            if self._in_flight.get(review) is call:
+                del self._in_flight[review]
         self.on_answer(review, known.answer)
         return known
 

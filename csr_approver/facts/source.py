@@ -5,12 +5,14 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from csr_approver.cache import BoundedCache
 from csr_approver.core.facts import QUESTIONS, Question, Unknown
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
+from csr_approver.facts.shared_read import SharedRead
 from csr_approver.kube.client import ApiError, Client, Json
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer, Observer
@@ -22,8 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 S = TypeVar("S", bound="Source")
 
-# Under an approval or a denial, each read began at most this long before the evaluation asked for it.
-MAX_AGE_SECONDS = 10
+MAX_AGE_SECONDS = 60  # of a read under an approval, however long the request has been in the queue
 FILES_CANNOT_TELL = Unknown("files cannot tell")
 _MAX_WAITING = 20_000
 
@@ -54,7 +55,8 @@ class NotReadyError(Exception):
 
 class Source:
     questions: tuple[type[Question[Any]], ...]
-    cache_can_approve = True  # If not, a cached answer can only keep a request pending.
+    # A costly read, such as a list, is shared between requests, and is not made for one that cannot be approved.
+    is_costly = True
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -76,12 +78,15 @@ class Source:
     async def run(self) -> None:
         """Any other work that the controller keeps going for it."""
 
+    async def stop(self) -> None:
+        """End the reads that requests have started."""
+
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         """Whatever its age."""
         return None
 
-    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        """For when the cached answer is missing or too old. A failure is Unknown. Raises NotReadyError."""
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        """By a read that begins at `since` or later. A failure is Unknown. Raises NotReadyError."""
         raise NotImplementedError
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
@@ -107,6 +112,10 @@ class Fixed(Source):
 class Watched(Source):
     """Answers from an informer's index. It announces each changed question, and itself after each list."""
 
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._lists: dict[Informer[Any], SharedRead] = {}
+
     def informer(self, policy: Policy) -> Informer[Any]:
         raise NotImplementedError
 
@@ -131,19 +140,43 @@ class Watched(Source):
             return Known(Unknown(self.why_unknown(informer.error)))
         return Known(self.answer(question, policy), informer.as_of) if informer.has_listed else None
 
-    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        raise NotReadyError(self.informer(policy).list())
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        raise NotReadyError(self.list_after(since, policy))
 
-    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...]:
+    def list_after(self, since: float, policy: Policy) -> asyncio.Future[None]:
+        informer = self.informer(policy)
+        if informer not in self._lists:
+            self._lists[informer] = SharedRead(partial(_list_anew, informer))
+        return self._lists[informer].after(since)
+
+    async def stop(self) -> None:
+        for lists in self._lists.values():
+            await lists.stop()
+
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         return (question, self) if isinstance(answer, Unknown) else (question,)
+
+
+async def _list_anew(informer: Informer[Any]) -> bool:
+    """A list that is in flight already is too old, so another follows it."""
+    asked = loop_time()
+    while informer.as_of < asked and not informer.error:
+        await asyncio.wait([informer.list()])
+    return not informer.error
 
 
 class Polled(Source, Generic[T]):
     """Has no watch. Requests share one read, and a request that its answer holds is retried with backoff."""
 
-    _reading: asyncio.Task[None] | None = None
-    _found: T | Unknown
-    _began = -math.inf  # of the last read
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.reads = SharedRead(self._read)
+        self._found: T | Unknown | None = None
+        self._began = -math.inf  # of the last read
+
+    @property
+    def is_failing(self) -> bool:
+        return isinstance(self._found, Unknown)
 
     async def read(self) -> T:
         """Raises ApiError."""
@@ -153,17 +186,18 @@ class Polled(Source, Generic[T]):
         raise NotImplementedError
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        if self._began == -math.inf:
+        if self._found is None:
             return None
         answer = self._found if isinstance(self._found, Unknown) else self.answer(question, self._found, policy)
         return Known(answer, self._began)
 
-    async def fetch(self, question: Question[Any], request: Request, policy: Policy) -> Known:
-        if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(self._read())
-        raise NotReadyError(self._reading)
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        raise NotReadyError(self.reads.after(since))
 
-    async def _read(self) -> None:
+    async def stop(self) -> None:
+        await self.reads.stop()
+
+    async def _read(self) -> bool:
         began = loop_time()
         try:
             self._found = await self.read()
@@ -173,6 +207,7 @@ class Polled(Source, Generic[T]):
             self._found = Unknown(f"a fault in csr-approver ({type(error).__name__})")
             self.connection.observer.crashed(error)
         self._began = began
+        return not self.is_failing
 
 
 def describe_failed_read(error: ApiError) -> str:
@@ -208,6 +243,15 @@ class Sources:
 
     def watches(self, policy: Policy) -> list[Informer[Any]]:
         return [informer for source in self.all for informer in source.watches(policy)]
+
+    def failing(self, policy: Policy) -> list[Polled[Any]]:
+        """The sources with no watch that this policy needs, and whose last read failed."""
+        polled = (source for source in self.all if isinstance(source, Polled))
+        return [source for source in polled if source.is_failing and any(source.permissions(policy))]
+
+    async def stop(self) -> None:
+        for source in self.all:
+            await source.stop()
 
     def suspend(self, request: Request, asked: float, ready: asyncio.Future[Any]) -> None:
         """The evaluation that began at `asked` gives its worker back, to wait for a read."""

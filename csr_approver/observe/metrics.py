@@ -22,6 +22,8 @@ class State(NamedTuple):
     set_aside: int = 0
     unissued: int = 0
     queue_depth: int = 0
+    oldest_join_seconds: float = 0
+    unused_joins: int = 0
     synced: bool = False
     leader: bool = False
 
@@ -49,6 +51,8 @@ _HISTOGRAMS = {
 }
 _GAUGES = {
     "oldest_pending_seconds": ("oldest_pending_age_seconds", "Age of the oldest CSR that is held or not yet judged."),
+    "oldest_join_seconds": ("oldest_join_age_seconds", "Age of the oldest join that a kubelet may be waiting for."),
+    "unused_joins": ("unused_joins", "Approved joins for a new name whose Node did not register in time."),
     "set_aside": ("set_aside", "Pending CSRs that do not fit in memory, and are read again in their turn."),
     "unissued": ("approved_not_issued", "CSRs that are approved, and have no certificate yet."),
     "queue_depth": ("queue_depth", "CSRs that wait for a worker."),

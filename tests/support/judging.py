@@ -7,9 +7,11 @@ from csr_approver.core.decide import decide
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.facts import Facts, MachinesNamed, Review, ReviewOf, Unknown
 from csr_approver.core.machine import Machine, MachineIndex
-from csr_approver.core.node import FIRST_HOLDERS, MOST_HOLDERS, Node, NodeIndex
+from csr_approver.core.node import Node, NodeIndex
 from csr_approver.core.request import Request
 from csr_approver.core.service import ServiceIndex
+from csr_approver.facts.joins import join_index
+from csr_approver.facts.nodes import Nodes, answer_from
 from csr_approver.policy.file import validate_policy
 from dev.controlplane import API_IP, API_NAME
 
@@ -47,8 +49,14 @@ def evaluated(
     services=(),
     service_cidrs=(),
     endpoints=(),
+    csrs=(),
+    runs_pods_of=(),
+    version="v1.34.3",
 ):
-    """Reviews are allowed unless `reviews` says otherwise. `fresh` lists the Nodes that a fresh read finds."""
+    """Reviews are allowed unless `reviews` says otherwise. `fresh` lists the Nodes that a fresh read finds.
+
+    `csrs` are the cluster's other CSRs, and `runs_pods_of` the Services, as NAMESPACE/NAME, with a pod on the node.
+    """
     index, fresh_index = NodeIndex(), NodeIndex()
     for store, items in ((index, nodes), (fresh_index, fresh if isinstance(fresh, list) else nodes)):
         for item in items:
@@ -69,10 +77,13 @@ def evaluated(
         if isinstance(question, ReviewOf):
             allowed = (reviews or {}).get(subject, True)
             return allowed if isinstance(allowed, Unknown) else Review(allowed)
+        if type(question) in Nodes.questions:
+            return answer_from(index, question, policy, now) if listed else FAILING
+        if question.kind == "joins":
+            return csrs if isinstance(csrs, Unknown) else join_index(map(Request.from_json, csrs), now).rivals(request)
         return {
-            "node": index.get(subject) if listed else FAILING,
-            "holders": index.holders(subject, FIRST_HOLDERS, policy.control_plane_label) if listed else FAILING,
-            "allHolders": index.holders(subject, MOST_HOLDERS, policy.control_plane_label),
+            "apiServerVersion": version,
+            "runsEndpoint": runs_pods_of if isinstance(runs_pods_of, Unknown) else subject in runs_pods_of,
             "freshNode": fresh if isinstance(fresh, Unknown) else fresh_index.get(subject),
             "dns": (dns or {}).get(subject, ()),
             "apiServer": api,

@@ -1,7 +1,7 @@
 """The checks, in the order in which a failure gives a Decision its reason.
 
-Each is a function from a Case to findings. None reads another's result, so turning one off changes no other.
-The exception is `own_names`, which stands in for `dns_names` while the policy has no such patterns.
+Each is a function from a Case to findings, and all of a recognizer's checks run. None reads another's findings, but a
+policy key can affect several: `dnsNames` replaces `own_names`, and an inventory entry excuses its addresses from most.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,7 +26,16 @@ _EVERY = (common.key_strength, common.expiration)
 
 CHECKS: dict[str, tuple[Check, ...]] = {
     "self-renewal": (*_EVERY, machines.machine_rule, common.rules),
-    "node-client": (*_EVERY, bootstrap.node_names, bootstrap.protect_nodes, machines.machine_rule, common.rules),
+    "node-client": (
+        *_EVERY,
+        bootstrap.node_token,
+        bootstrap.node_names,
+        bootstrap.protect_nodes,
+        machines.machine_rule,
+        bootstrap.request_age,
+        bootstrap.other_joins,
+        common.rules,
+    ),
     "node-serving": (
         *_EVERY,
         identity.well_formed_names,

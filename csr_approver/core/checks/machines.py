@@ -7,7 +7,6 @@ The node's name is the one thing that the API server authenticates, so it alone 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from csr_approver.core.checks.bootstrap import is_renewal
 from csr_approver.core.checks.case import Case, failed, passed, unknown
 from csr_approver.core.decision import Finding
 from csr_approver.core.facts import LastListedMachinesNamed, MachinesNamed, Unknown
@@ -20,10 +19,6 @@ from csr_approver.text import listed, shown
 CHECK = "Machine"
 # Allows for the two clusters' clocks. An older request may have been filed to wait for a predictable name.
 JOIN_BEFORE_MACHINE_SECONDS = 5 * 60
-
-
-def _renews_client_certificate(case: Case) -> bool:
-    return case.recognizer != "node-serving" and is_renewal(case)
 
 
 def keys_for(node: str, policy: Machines) -> list[str]:
@@ -39,7 +34,7 @@ def keys_for(node: str, policy: Machines) -> list[str]:
 
 
 def questions_about(case: Case, node: str) -> tuple[MachinesNamed, ...]:
-    kind = LastListedMachinesNamed if _renews_client_certificate(case) else MachinesNamed
+    kind = LastListedMachinesNamed if case.is_renewal else MachinesNamed
     return tuple(map(kind, keys_for(node, case.policy.machines)))
 
 
@@ -120,7 +115,7 @@ def _judge(case: Case) -> Finding:
     if machine.node_ref not in ("", name):
         message = f"Machine {machine.name} has the name {name}, but its nodeRef is {shown(machine.node_ref)}"
         return failed(CHECK, Reason.MACHINE_TAKEN, message)
-    if _renews_client_certificate(case):
+    if case.is_renewal:
         return passed(CHECK, f"Machine {machine.name} has the name {name}")
     if machine.deleted is not None:
         return failed(CHECK, Reason.MACHINE_DELETING, f"Machine {machine.name} is being deleted")

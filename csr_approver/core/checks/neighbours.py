@@ -1,18 +1,19 @@
 """A node may not have an address that belongs to another Node."""
 
+import math
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from csr_approver.core.addresses import parse_ip
 from csr_approver.core.checks import api_server, machines
-from csr_approver.core.checks.case import Case, failed, passed, unknown
+from csr_approver.core.checks.case import Case, passed, unknown
 from csr_approver.core.decision import Finding
-from csr_approver.core.facts import AllHoldersOf, HoldersOf, Question, Unknown
+from csr_approver.core.facts import AllHoldersOf, HoldersOf, Unknown
 from csr_approver.core.node import Holders, Node
 from csr_approver.core.reasons import Reason
 from csr_approver.text import listed, shown
 
 CHECK = "OtherNodes"
+_STILL_KEPT = "a Node that no longer reports may only be rebooting, so it keeps its addresses for releaseAfterSeconds"
 
 
 def other_nodes(case: Case) -> Iterator[Finding]:
@@ -20,20 +21,31 @@ def other_nodes(case: Case) -> Iterator[Finding]:
     if isinstance(found, Unknown):
         yield unknown(CHECK, Reason.NODES_UNKNOWN, "whether another Node has one of the addresses", found)
         return
-    # The label alone decides who gets the API server's addresses, so a worker that lists one blocks nobody.
-    # But a Node's own name stays its own, and no worker can make that claim by editing its addresses.
-    claims = api_server.claims(case)
-    found = {address: others for address, others in found.items() if address not in claims or address in others.names}
-    contested = listed([f"{shown(address)} also belongs to {_nodes(others)}" for address, others in found.items()], 3)
+    found = _without_api_server_addresses(case, found)
     if not found:
         yield passed(CHECK, "no other Node has an address that may not be shared")
-    elif (why := api_server.doubt(case)) and case.is_control_plane:
+        return
+    contested = listed([f"{shown(address)} also belongs to {_nodes(others)}" for address, others in found.items()], 3)
+    if (why := api_server.doubt(case)) and case.is_control_plane:
         yield unknown(CHECK, Reason.API_SERVER_UNKNOWN, f"{contested}, and whether that is the API server's", why)
-    else:
-        first = next(iter(found))
-        awaited: tuple[Question[Any], ...] = (HoldersOf(first), *machines.questions_about(case, found[first].names[0]))
-        message = f"{contested}; {_way_out(case, found)}"
-        yield failed(CHECK, Reason.ADDRESS_CONFLICT, message)._replace(depends_on=awaited)
+        return
+    released_at = max(others.released_at for others in found.values())
+    advice = _way_out(case, found) if released_at == math.inf else _STILL_KEPT
+    finding = case.failed_until(released_at, CHECK, Reason.ADDRESS_CONFLICT, f"{contested}; {advice}")
+    # All the conflicts must end before the request can pass, so it is enough to wait for the first.
+    address, others = next(iter(found.items()))
+    yield finding._replace(depends_on=(HoldersOf(address), *machines.questions_about(case, others.names[0])))
+
+
+def _without_api_server_addresses(case: Case, found: dict[str, Holders]) -> dict[str, Holders]:
+    """The APIServer check alone says who gets those, so a worker that reports one does not hold the control plane.
+
+    A Node's name is the exception. It stays that Node's own, even if the API server's certificate lists it.
+    """
+    of_api_server = api_server.claims(case)
+    return {
+        address: others for address, others in found.items() if address not in of_api_server or address in others.names
+    }
 
 
 def conflicts(case: Case) -> dict[str, Holders] | Unknown:
@@ -50,6 +62,7 @@ def conflicts(case: Case) -> dict[str, Holders] | Unknown:
 
 def other_holders(case: Case, address: str) -> Holders | Unknown | None:
     """The other Nodes that have an address, less the blocked ones, and those whose Machines show that they lie."""
+    # The first answer names a few holders. Only if none of those counts do we ask for more.
     for question in (HoldersOf(address), AllHoldersOf(address)):
         holders = case.facts.ask(question)
         if isinstance(holders, Unknown):
@@ -63,14 +76,14 @@ def other_holders(case: Case, address: str) -> Holders | Unknown | None:
         if unnamed and case.node_name not in holders.names and _has(case, address):
             unnamed -= 1  # the requester itself
         if believed:
-            return Holders(believed, len(believed) + unnamed)
+            return Holders(believed, len(believed) + unnamed, holders.until)
         if not unnamed:
             return None
     return Holders(tuple(others), len(others) + unnamed)  # We cannot look at them all, and any of those may be honest.
 
 
 def _has(case: Case, address: str) -> bool:
-    return isinstance(case.node, Node) and case.node.holds(address, case.policy.control_plane_label)
+    return isinstance(case.node, Node) and case.node.holds(address, case.policy, case.now)
 
 
 def _nodes(holders: Holders) -> str:
@@ -93,6 +106,8 @@ def is_silent(case: Case) -> bool:
 
 
 def lacks_own_ip(case: Case, contested: Collection[str]) -> bool:
-    """Sharing would get such a node a certificate, but nothing could reach the node."""
-    ips = [*case.x509.ips, *filter(parse_ip, case.node.addresses if isinstance(case.node, Node) else ())]
+    """Whether all its IPs are contested. `sharedAddresses` would get it a certificate, but nothing could reach it."""
+    ips = list(case.x509.ips)
+    if isinstance(case.node, Node):
+        ips += filter(parse_ip, case.node.addresses)
     return bool(ips) and all(ip in contested for ip in ips)

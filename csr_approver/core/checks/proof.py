@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from csr_approver.core.addresses import is_dns_name
-from csr_approver.core.checks.case import Case, failed, passed, unknown
+from csr_approver.core.checks.case import Case, failed, failed_for_certain, passed, unknown
 from csr_approver.core.decision import Finding
 from csr_approver.core.facts import IpsOf, Unknown
 from csr_approver.core.patterns import matches_any
@@ -46,7 +46,7 @@ def inventory(case: Case) -> Iterator[Finding]:
         return
     owners = serving.inventory_owners
     if taken := [f"{address} to {listed(owners[address])}" for address in case.x509.addresses if address in owners]:
-        yield failed(check, Reason.INVENTORY_CONFLICT, f"serving.inventory gives {listed(taken)}")
+        yield failed_for_certain(check, Reason.INVENTORY_CONFLICT, f"serving.inventory gives {listed(taken)}")
     else:
         yield passed(check, f"serving.inventory lists neither {name} nor any of these addresses")
 

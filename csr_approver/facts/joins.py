@@ -1,0 +1,86 @@
+"""Which other joins there are for a name. The answers come from the CSRs that the controller or a command lists."""
+
+import math
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import Any
+
+from csr_approver.core.facts import Question, RivalJoins, Unknown
+from csr_approver.core.joins import Join, JoinIndex
+from csr_approver.core.policy import Policy
+from csr_approver.core.request import Request
+from csr_approver.facts.source import Connection, Known, NotReadyError, Source, describe_failed_read
+from csr_approver.kube.client import ApiError
+from csr_approver.kube.clock import loop_time
+from csr_approver.kube.informer import Informer
+
+_MOST_RECORDS = 70_000  # more than the pending CSRs that the store keeps, and than we can approve in two minutes
+
+
+class Joins(Source):
+    """The controller's record. Its own approvals count from before they are sent, and others' once they are seen.
+
+    The watch brings CSRs in order, so it shows a request only after all the approvals that came before it. A list does
+    not, so no join is judged until one is complete.
+    """
+
+    questions = (RivalJoins,)
+
+    def __init__(self, connection: Connection, csrs: Informer[Any]) -> None:
+        super().__init__(connection)
+        self.index = JoinIndex()
+        self._csrs = csrs
+        self._needs_list_since = -math.inf
+        self._forget_at = _MOST_RECORDS
+
+    def require_new_list(self) -> None:
+        """For a new leader, whose watch may have missed what the last one approved."""
+        self._needs_list_since = loop_time()
+
+    def put(self, request: Request) -> None:
+        now = self.connection.client.clock.now()
+        self._announce(self.index.put(request, now))
+        if len(self.index) > self._forget_at:
+            self.index.forget_oldest(len(self.index) - _MOST_RECORDS // 2, now)
+            self._forget_at = max(_MOST_RECORDS, len(self.index) + _MOST_RECORDS // 10)
+
+    def remove(self, uid: str) -> None:
+        self._announce(self.index.remove(uid))
+
+    def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
+        if self._csrs.has_listed and self._csrs.as_of >= self._needs_list_since:
+            return Known(self.index.rivals(request))
+        if self._csrs.error:
+            return Known(Unknown(describe_failed_read(self._csrs.error)))
+        return None
+
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        raise NotReadyError(self._csrs.list())
+
+    def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
+        return None if isinstance(answer, Unknown) else (question,)
+
+    def _announce(self, changed: Join | None) -> None:
+        if changed:
+            self.connection.on_change(RivalJoins(changed.node))
+
+
+class ListedJoins(Source):
+    """For a command. It lists the CSRs only if a join is judged."""
+
+    questions = (RivalJoins,)
+
+    def __init__(self, read: Callable[[], Awaitable[JoinIndex]]) -> None:
+        self._read = read
+
+    async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        try:
+            return Known((await self._read()).rivals(request))
+        except ApiError as error:
+            return Known(Unknown(describe_failed_read(error)))
+
+
+def join_index(requests: Iterable[Request], now: float) -> JoinIndex:
+    index = JoinIndex()
+    for request in requests:
+        index.put(request, now)
+    return index
