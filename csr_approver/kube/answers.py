@@ -1,14 +1,14 @@
 """Reads an API server's answer within limits, and turns every kind of failure into one ApiError."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 import aiohttp
 
 from csr_approver.documents import MIB
 from csr_approver.errors import ConfigError
-from csr_approver.kube.parsing import parse
+from csr_approver.kube.parsing import SMALL, Scanner, parse_small
 from csr_approver.kube.resources import APPROVAL, RBAC_FIX, Permission, Resource
 from csr_approver.text import printable
 
@@ -27,6 +27,11 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, retry_after: float = 0, is_unreachable: bool = False) -> None:
         super().__init__(printable(message[:500], 500))
         self.status, self.retry_after, self.is_unreachable = status, retry_after, is_unreachable
+
+    def without_traceback(self) -> Self:
+        """For an error that is kept. Its frames, and those of its cause, hold all that was being read."""
+        self.__cause__ = self.__context__ = None
+        return self.with_traceback(None)
 
     def describe(self, server: str, verb: str, resource: Resource, fix: str = RBAC_FIX) -> str:
         """For an operator. `fix` says how to get a missing permission."""
@@ -72,12 +77,17 @@ async def read_body(response: aiohttp.ClientResponse) -> bytearray:
     return body
 
 
-async def decode(data: bytearray, levels: int = 2) -> Json:
+def decode(data: bytes | bytearray, levels: int = 2) -> Json:
     """The result may be an Outline, with that many `levels`."""
-    try:
-        answer, _ = await parse(data.decode(errors="replace").lstrip(), levels=levels)
-    except (TypeError, ValueError):
-        answer = None
+    text, answer = data.decode(errors="replace").lstrip(), None
+    if len(text) <= SMALL and (parsed := parse_small(text)):
+        answer = parsed[0]
+    else:
+        with suppress(TypeError, ValueError):
+            scanner = Scanner(levels)
+            if scanner.feed(text):
+                del text  # The scanner has its own copy.
+                answer = scanner.value()
     if not isinstance(answer, dict):
         raise ApiError(0, "the answer is not a JSON object; is this an API server?")
     return answer
@@ -91,7 +101,7 @@ async def read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     header = response.headers.get("Retry-After", "")
     retry_after = min(int(header[:9]), _MAX_RETRY_AFTER) if header.isdecimal() else 0
     try:
-        status = await decode(body)
+        status = decode(body)
     except ApiError:
         status = {"message": response.reason}
     return from_status(status | {"code": response.status}, response.status, retry_after)

@@ -29,7 +29,7 @@ from csr_approver.kube.answers import (
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.clock import ServerClock
 from csr_approver.kube.parsing import Outline
-from csr_approver.kube.resources import EVENTS, REVIEWS, SELF_REVIEWS, Permission, Resource
+from csr_approver.kube.resources import APPROVAL, REVIEWS, SELF_REVIEWS, Permission, Resource
 from csr_approver.kube.transport import close_idle_connections, new_session
 from csr_approver.text import shown
 
@@ -63,8 +63,10 @@ class Client:
         self.clock = ServerClock()
         self.unanswered_since = math.inf  # by time.monotonic; each part of an answer moves it, and a timeout does not
         self.fixed_timeout = credentials.config.request_timeout
+        self.smaller_pages: dict[tuple[Resource, str], int] = {}  # for listing.py, by resource and field selector
         self._observe = observe
-        self._not_before = self._recovering_until = 0.0
+        self._throttled_until: dict[Resource, float] = {}  # by time.monotonic, from each one's last Retry-After
+        self._recovering_until = 0.0
         self._session = new_session(cluster, is_recovering=lambda: time.monotonic() < self._recovering_until)
 
     async def aclose(self) -> None:
@@ -74,9 +76,13 @@ class Client:
         """Behind a load balancer, an open connection leads back to the same API server, however sick it is."""
         close_idle_connections(self._session)
 
+    def throttled_for(self, resource: Resource) -> float:
+        """The seconds that are left of the last Retry-After for this resource, or 0."""
+        return max(self._throttled_until.get(resource, 0) - time.monotonic(), 0)
+
     async def cool_down(self) -> None:
-        """Wait out the last Retry-After."""
-        while (wait := self._not_before - time.monotonic()) > 0:
+        """Waits out a Retry-After for the two requests that every approval needs: its review and its patch."""
+        while wait := max(self.throttled_for(REVIEWS), self.throttled_for(APPROVAL)):
             await asyncio.sleep(wait)
 
     async def request(
@@ -94,7 +100,7 @@ class Client:
         for attempt in count(1):
             try:
                 async with self._exchange(verb, resource, name, body, query, timeout, send_within) as response:
-                    answer = await decode(await read_body(response))
+                    answer = decode(await read_body(response))
                 break
             except ApiError as error:
                 if not (is_read and await self._waited_out(error, attempt, began, timeout)):
@@ -223,7 +229,7 @@ class Client:
                 self.unanswered_since = math.inf
             if error.status == 0:
                 self._recovering_until = time.monotonic() + _RECOVERY_SECONDS
-            if resource != EVENTS:  # They are often limited apart, and must delay no approval.
-                self._not_before = max(self._not_before, time.monotonic() + error.retry_after)
+            if error.retry_after > self.throttled_for(resource):
+                self._throttled_until[resource] = time.monotonic() + error.retry_after
             self._observe(Call(verb, resource, error.status, time.monotonic() - started, error))
             raise error from None

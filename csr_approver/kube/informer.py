@@ -1,65 +1,46 @@
 """Keeps an index of one resource's objects. Lists are the evidence, and a watch keeps the index warm between them.
 
 A watch proves nothing: it is served from the API server's cache, which can lag behind etcd and stay quiet all the
-while. So only a list moves `as_of`. The watch runs beside each list, and resource versions say which of the two is
-newer.
+while. So only a list moves `as_of`.
+
+`run` has two loops. One lists, at the start and whenever that is due. The other keeps a watch open, also during a
+list. Each object that either brings goes past the `Merge`, which knows whether it is news, and then into the index.
 """
 
 import asyncio
 import math
-import random
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from csr_approver.kube.answers import MALFORMED, check_size, decode, from_status
-from csr_approver.kube.client import ApiError, Client, Json, NoAnswerError, well_formed
+from csr_approver.kube.answers import MALFORMED
+from csr_approver.kube.client import ApiError, Client, Json, NoAnswerError
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.listing import list_objects
+from csr_approver.kube.listing import current_version, list_objects
+from csr_approver.kube.merge import Merge
 from csr_approver.kube.parsing import Outline
 from csr_approver.kube.resources import Resource
-from csr_approver.tasks import backoff, cancel, in_parallel
-from csr_approver.text import printable, shown
+from csr_approver.kube.unreadable import Unreadable
+from csr_approver.kube.watch import Watch
+from csr_approver.tasks import backoff, cancel
+from csr_approver.text import printable
+
+__all__ = ["Index", "Informer", "Listing", "Observer", "Part", "Unreadable", "list_all", "namespaced_name"]
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
 
 RELIST_SECONDS = 60
-WATCH_SECONDS = (300, 600)  # as in client-go
-STEADY_SECONDS = 2  # A watch that has run for this long works. If it is cut later, that is routine.
 CATCH_UP_SECONDS = 5  # for a watch to bring what a list has found
 _RELIST_FACTOR = 50  # so that listing again takes at most 2% of the time
 _MAX_BACKOFF = 30
 _MAX_NAMED = 1000  # unreadable objects at a time, in the log
 
 
-class Unreadable(NamedTuple):
-    """Stands in for an object that we cannot read."""
-
-    resource: Resource
-    outline: Json  # at least its top two levels
-    why: str
-
-    @property
-    def name(self) -> str:
-        return str(self.outline["metadata"]["name"])
-
-    def __str__(self) -> str:
-        return (
-            f"{self.resource.plural}/{shown(self.name)}{self._where} cannot be read: {self.why}. It affects no other "
-            "object. Find out who wrote it, then delete it, or clear its metadata.managedFields"
-        )
-
-    @property
-    def _where(self) -> str:
-        namespace = self.outline["metadata"].get("namespace")
-        return f" in namespace {shown(str(namespace))}" if namespace else ""
-
-
 class Index(Protocol[T_contra]):
     def put(self, key: str, value: T_contra | Unreadable | None) -> None:
-        """None removes the object."""
+        """None removes the object. Of an Unreadable, keep only its `brief()`."""
 
     def begin_list(self) -> set[str]:
         """The keys that it holds. The informer takes out each that the list brings, and then removes the rest."""
@@ -73,16 +54,18 @@ class Observer(NamedTuple):
     crashed: Callable[[Exception], None] = lambda _: None  # a fault in our own code
 
 
+@dataclass
+class Part:
+    """The objects under one selector. Parts are listed side by side, and none waits for another."""
+
+    selector: Json
+    as_of: float = -math.inf  # when its last whole list began
+    error: ApiError | None = None  # of its last list
+    task: asyncio.Task[None] | None = None
+
+
 def namespaced_name(metadata: Json) -> str:
     return f"{metadata['namespace']}/{metadata['name']}" if metadata.get("namespace") else str(metadata["name"])
-
-
-@dataclass
-class _RunningList:
-    unseen: set[str]  # keys that the index holds, and the list has not brought
-    versions: dict[str, int] = field(default_factory=dict)  # by key; after a page, only those newer than the list
-    version: int = 0  # known after its first page
-    newest: int = 0  # among its objects
 
 
 class Informer(Generic[T]):
@@ -99,22 +82,28 @@ class Informer(Generic[T]):
     ) -> None:
         """`transform` gives None for an object that the index should not hold. `key` gets an object's metadata.
 
-        `parts` are selectors that are listed side by side, so that a flood under one hides nothing under another.
+        `parts` are selectors that are listed apart, so that a flood under one hides nothing under another.
         """
+        self.client = client
         self.resource = resource
+        self.parts = tuple(map(Part, parts))
         self.as_of = -math.inf  # when the last whole list began, by the event loop's clock
         self.period: float = RELIST_SECONDS  # between lists, where they are repeated
         self.error: ApiError | None = None  # of the last list
-        self._watch_error: ApiError | None = None
-        self.client, self._query, self._observer = client, query or {}, observer or Observer()
-        self._transform, self._index, self._key, self._parts = transform, index, key, parts
-        self._list_task: asyncio.Task[None] | None = None
-        self._running_list: _RunningList | None = None
-        self._watch_task: asyncio.Task[None] | None = None
-        self._is_steady = False  # whether that watch has run for STEADY_SECONDS
-        self._listed_version = self._watched_version = 0
-        self._has_version, self._wants_list = asyncio.Event(), asyncio.Event()
+
+        self._query = query or {}
+        self._observer = observer or Observer()
+        self._transform, self._index, self._key = transform, index, key
+        self._merge = Merge()
         self._named: set[str] = set()  # the keys of the unreadable objects that the log has named
+
+        self._list_task: asyncio.Task[None] | None = None
+        self._wants_list = asyncio.Event()
+        self._has_version = asyncio.Event()  # whether the last list has given the watch a version to start from
+        self._asking_for_version = asyncio.Lock()
+
+        self._watch: Watch | None = None
+        self._watch_error: ApiError | None = None
 
     @property
     def has_listed(self) -> bool:
@@ -131,6 +120,11 @@ class Informer(Generic[T]):
             self._list_task = asyncio.create_task(self._list())
         return self._list_task
 
+    def list_part(self, part: Part) -> asyncio.Future[None]:
+        """Like `list`, for the part's own `as_of` and `error`. It does not wait for the other parts."""
+        self.list()
+        return self._start(part)
+
     def request_relist(self) -> None:
         """Has `run` list again: after the list in flight, and without waiting out a backoff."""
         self._wants_list.set()
@@ -141,64 +135,89 @@ class Informer(Generic[T]):
         try:
             await asyncio.gather(*loops)
         finally:
-            await cancel(*filter(None, (*loops, self._list_task, self._watch_task)))
+            await cancel(*filter(None, (*loops, self._list_task, *self._running_parts())))
             self.as_of, self.error, self._watch_error = -math.inf, None, None
+            for part in self.parts:
+                part.as_of, part.error = -math.inf, None
 
     # Lists
 
     async def _keep_listed(self, is_periodic: bool) -> None:
         failures = 0
+        pause: float | None  # None waits until a list is asked for
         while True:
             self._wants_list.clear()
             await self.list()
-            failures = failures + 1 if self.error else 0
-            pause = _pause_after(self.error, failures) if self.error else self.period if is_periodic else None
+            if self.error:
+                failures += 1
+                pause = _pause_after(self.error, failures)
+            else:
+                failures = 0
+                pause = self.period if is_periodic else None
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._wants_list.wait()
 
     async def _list(self) -> None:
-        began, watched_before = loop_time(), self._watched_version
-        running = self._running_list = _RunningList(self._index.begin_list())
-
-        def on_object(item: Json) -> None:
-            key, version = self._identify(item)
-            running.unseen.discard(key)
-            running.newest = max(running.newest, version)
-            if version >= running.versions.get(key, 0):
-                running.versions[key] = version
-                self._put(key, item)
-
-        def on_page(metadata: Json) -> None:
-            if not running.version:
-                self._listed_version = running.version = int(metadata["resourceVersion"])
-                self._has_version.set()
-                if running.version < watched_before:  # etcd was restored, and a watch from the future stays silent.
-                    self._watched_version = 0
-                    self._end_watch()
-            running.versions = {key: version for key, version in running.versions.items() if version > running.version}
-
-        async def list_part(part: Json) -> None:
-            if part is not self._parts[0]:
-                await self._has_version.wait()  # So that no part is older than the version that the watch goes on from.
-            await list_objects(self.client, self.resource, self._query | part, on_object, on_page)
-
+        began = loop_time()
+        self._merge.begin_list(self._index.begin_list())
         try:
-            await in_parallel(list_part, self._parts, len(self._parts))
-        except ApiError as error:
-            self._list_failed(error)
+            for part in self.parts:
+                self._start(part)
+            while running := self._running_parts():  # `list_part` may start one again meanwhile.
+                await asyncio.gather(*running)
+        except BaseException:
+            await cancel(*self._running_parts())
+            self._merge.abandon_list()
+            raise
+        if any(part.error for part in self.parts):
+            self._merge.abandon_list()
             return
-        finally:
-            self._running_list = None
-        for key in running.unseen.difference(running.versions):
+        for key in self._merge.end_list():
             self._put(key, None)
-        running.unseen.clear()
         self.as_of, self.error = began, None
         self.period = max(RELIST_SECONDS, _RELIST_FACTOR * (loop_time() - began))
-        if running.newest > self._watched_version and self._watch_task:
-            where = self._watch_task, self._watched_version
-            asyncio.get_running_loop().call_later(CATCH_UP_SECONDS, self._replace_watch_if_still_at, *where)
+        if self._merge.is_watch_behind and self._watch:
+            stuck_at = self._watch, self._merge.watched_version
+            asyncio.get_running_loop().call_later(CATCH_UP_SECONDS, self._replace_watch_if_still_at, *stuck_at)
         self._observer.worked(self)
+
+    def _start(self, part: Part) -> asyncio.Task[None]:
+        if part.task is None or part.task.done():
+            part.task = asyncio.create_task(self._list_part(part))
+        return part.task
+
+    def _running_parts(self) -> Sequence[asyncio.Task[None]]:
+        return [part.task for part in self.parts if part.task and not part.task.done()]
+
+    async def _list_part(self, part: Part) -> None:
+        began = loop_time()
+        try:
+            if len(self.parts) > 1:
+                await self._ask_for_version()
+            await list_objects(self.client, self.resource, self._query | part.selector, self._listed, self._end_page)
+        except ApiError as error:
+            part.error = error.without_traceback()
+            self._list_failed(error)
+        else:
+            part.as_of, part.error = began, None
+
+    async def _ask_for_version(self) -> None:
+        """The watch must start from a version that is older than every part. A part's own first page may be slow."""
+        async with self._asking_for_version:
+            if not self._has_version.is_set():
+                self._end_page(await current_version(self.client, self.resource))
+
+    def _listed(self, item: Json) -> None:
+        key, version = self._identify(item)
+        if self._merge.accepts_listed(key, version):
+            self._put(key, item)
+
+    def _end_page(self, version: int) -> None:
+        must_watch_again = self._merge.end_page(version)
+        if must_watch_again and self._watch:
+            self._watch.task.cancel()
+        self._has_version.set()
 
     def _list_failed(self, error: ApiError) -> None:
         if self.error is None:
@@ -214,83 +233,53 @@ class Informer(Generic[T]):
         failures = 0
         await self._has_version.wait()
         while True:
-            self._is_steady = False
-            watch = self._watch_task = asyncio.create_task(self._watch())
-            await asyncio.wait([watch])
-            self._watch_task = None
+            query = self._query | {"resourceVersion": self._merge.begin_watch()}
+            watch = self._watch = Watch(self.client, self.resource, query, self._watched, self._watch_works)
             try:
-                if not watch.cancelled():
-                    watch.result()
-            except ApiError as error:
-                failures = 1 if self._is_steady else failures + 1
-                await self._recover_from(error, failures)
+                await asyncio.wait([watch.task])
+            finally:
+                self._watch = None
+                await cancel(watch.task)
+            if not watch.task.cancelled() and (error := watch.task.result()):
+                failures = 1 if watch.is_steady else failures + 1
+                await self._recover_from(error, watch.is_steady, failures)
 
-    async def _recover_from(self, error: ApiError, failures: int) -> None:
+    async def _recover_from(self, error: ApiError, was_steady: bool, failures: int) -> None:
         self._observer.restarted(self.resource)
-        if self._is_steady and error.status == 0 and not isinstance(error, NoAnswerError):
+        was_cut = error.status == 0 and not isinstance(error, NoAnswerError)
+        if was_steady and was_cut:
             return  # Load balancers cut connections. The next watch goes on from where this one was.
-        if not (self._is_steady and error.status == 410):
+        has_expired = was_steady and error.status == 410  # That is routine too, but it takes a new list.
+        if not has_expired:
             self._watch_error = error
             self._observer.failed("watch", self.resource, error)
         await asyncio.sleep(_pause_after(error, failures))
-        if self.error is None:
+        if self.error is None:  # Else `_keep_listed` is at it, with its own backoff.
             self.list()
         await self._has_version.wait()
 
-    async def _watch(self) -> None:
-        """Until the server ends it. Raises ApiError."""
-        self._watched_version = max(self._watched_version, self._listed_version)
-        seconds = random.randint(*WATCH_SECONDS)
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        query |= self._query | {"resourceVersion": self._watched_version}
-        async with self.client.stream("watch", self.resource, query, seconds + CATCH_UP_SECONDS) as chunks:
-            steady = asyncio.get_running_loop().call_later(STEADY_SECONDS, self._watch_works)
-            try:
-                async for line in _lines(chunks):
-                    self._apply(await decode(line, levels=3))
-            finally:
-                steady.cancel()
-        if not self._is_steady:
-            raise ApiError(0, "the server ended the watch at once")
-
-    def _apply(self, event: Json) -> None:
-        with well_formed(self.resource):
-            kind, item = event["type"], event["object"]
-            if kind == "ERROR":
-                raise from_status(item, 500, 0)
-            self._watched_version = int(item["metadata"]["resourceVersion"])
-            if kind == "BOOKMARK":
-                return
-            key, version = self._identify(item)
-        running = self._running_list
-        if version <= max(self._listed_version, running.versions.get(key, 0) if running else 0):
+    def _watched(self, kind: str, item: Json) -> None:
+        if kind == "BOOKMARK":
+            self._merge.bookmark(int(item["metadata"]["resourceVersion"]))
             return
-        if running:
-            running.versions[key] = version
-            running.unseen.add(key)
-        if isinstance(event, Outline):
-            item = Outline(item, event.why)
-        self._put(key, None if kind == "DELETED" else item)
+        key, version = self._identify(item)
+        if self._merge.accepts_watched(key, version):
+            self._put(key, None if kind == "DELETED" else item)
 
     def _watch_works(self) -> None:
-        self._is_steady = True
         if self._watch_error:
             self._watch_error = None
             self._observer.worked(self)
 
-    def _replace_watch_if_still_at(self, watch: asyncio.Task[None], version: int) -> None:
-        if watch is self._watch_task and version == self._watched_version:
+    def _replace_watch_if_still_at(self, watch: Watch, version: int) -> None:
+        if watch is self._watch and version == self._merge.watched_version:
             self._observer.warned(
                 f"a list of {self.resource} found changes that the watch has not brought; the API server may lag "
                 "behind etcd or have lost it, or a proxy may have stalled the watch. Watching on a new connection"
             )
             self._observer.restarted(self.resource)
             self.client.reconnect()
-            self._end_watch()
-
-    def _end_watch(self) -> None:
-        if self._watch_task:
-            self._watch_task.cancel()
+            watch.task.cancel()
 
     # One object
 
@@ -341,6 +330,8 @@ class Listing(Generic[T]):
     def put(self, key: str, value: T | Unreadable | None) -> None:
         if value is None:
             self._values.pop(key, None)
+        elif isinstance(value, Unreadable):
+            self._values[key] = value.brief()
         else:
             self._values[key] = value
 
@@ -349,11 +340,15 @@ class Listing(Generic[T]):
 
 
 async def list_all(
-    client: Client, resource: Resource, transform: Callable[[Json], T | None], query: Json | None = None
+    client: Client,
+    resource: Resource,
+    transform: Callable[[Json], T | None],
+    query: Json | None = None,
+    worked: Callable[[Informer[Any]], None] = lambda _: None,
 ) -> Listing[T]:
-    """One list, and no watch. Raises ApiError."""
+    """One list, and no watch. `worked` is that of an Observer. Raises ApiError."""
     listing, faults = Listing[T](), list[Exception]()
-    informer = Informer(client, resource, transform, listing, query, Observer(crashed=faults.append))
+    informer = Informer(client, resource, transform, listing, query, Observer(worked, crashed=faults.append))
     await informer.list()
     if error := informer.error or next(iter(faults), None):
         raise error
@@ -362,17 +357,3 @@ async def list_all(
 
 def _pause_after(error: ApiError, failures: int) -> float:
     return max(backoff(failures, _MAX_BACKOFF), error.retry_after)
-
-
-async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
-    line = bytearray()
-    async for chunk in chunks:
-        *ended, rest = chunk.split(b"\n")
-        for part in ended:
-            line += part
-            yield line
-            line.clear()
-        line += rest
-        check_size(len(line))
-    if line:
-        raise ApiError(0, "the watch was cut in the middle of an event")

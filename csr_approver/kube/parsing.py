@@ -1,19 +1,23 @@
-"""Parses an API server's JSON, so that no one object can break the parser or fill our memory.
+"""Parses an API server's JSON, so that no one object can break the parser, fill our memory, or take much time.
 
 Whoever may write an object can store JSON in its managedFields that is nested deeper than Python can parse. And a few
 megabytes of tiny values take hundreds in memory. Of such an object we read only the outline.
+
+A small value goes straight to `json`. A large one first passes a `Scanner`, which finds out whether that is safe.
 """
 
-import asyncio
 import json
 import re
+from array import array
+from itertools import accumulate
 from typing import Any
 
 MAX_VALUES = 200_000  # A Node with 1,024 addresses has under 5,000.
-_SMALL = 512 * 1024  # characters, which take little memory whatever they hold
-_BRACKETS_PER_TURN = 10_000  # of the event loop
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_NEXT_BRACKET = re.compile(rf'(?:[^][{{}}"]++|{_STRING.pattern})*+([][{{}}])')
+SMALL = 64 * 1024  # characters, which take little memory and time whatever they hold
+_BLOCK = 16 * 1024  # characters that are scanned at a time
+_BRACKET = re.compile(rb"[][{}]")
+_BRACKETS_TO_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -25,50 +29,123 @@ class Outline(dict[str, Any]):
         self.why = why
 
 
-async def parse(text: str, start: int = 0, levels: int = 2) -> tuple[Any, int]:
-    """The value at `start`, and where it ends. Two `levels` keep metadata.name.
+def parse_small(text: str, start: int = 0) -> tuple[Any, int] | None:
+    """The value at `start`, and where it ends. None if it is not all there, or needs a Scanner."""
+    try:
+        return _decode(text, start)
+    except (RecursionError, ValueError):
+        return None
 
-    Raises JSONDecodeError if it is not JSON or not all there yet, and ValueError or TypeError if it is no API object.
-    """
-    is_large = len(text) - start > _SMALL and text[start] in "{["
-    scanned = await _scan(text, start, levels) if is_large else None
-    why = f"its JSON has more than {MAX_VALUES:,} values"
-    if scanned is None or _has_few_values(text, start, scanned[1]):
+
+class Scanner:
+    """Collects one object or list as its text arrives. It looks at each character once, and only follows brackets."""
+
+    def __init__(self, levels: int = 2) -> None:
+        """An Outline gets that many `levels`. Two keep metadata.name."""
+        self.size = 0  # in characters, so far
+        self._levels = levels
+        self._whole: list[str] = []
+        self._top_levels: list[str] = []
+        self._depth = 0
+        self._values = 0
+        self._top_level_values = 0
+        self._strings = _StringHider()
+
+    def feed(self, text: str) -> int | None:
+        """Takes the next part. If the value ends in it, returns where. Raises ValueError."""
+        if not self.size and not text.startswith(("{", "[")):
+            raise ValueError("it is cut short, or is no object")
+        for start in range(0, len(text), _BLOCK):
+            block = text[start : start + _BLOCK]
+            end = self._scan(block)
+            self._whole.append(block[:end])
+            self.size += len(self._whole[-1])
+            if end is not None:
+                return start + end
+        return None
+
+    def value(self) -> Any:
+        """Once it has ended: the value, or its Outline. Raises ValueError or TypeError if it is no API object."""
+        if self._values > MAX_VALUES:
+            return self._outline(f"its JSON has more than {MAX_VALUES:,} values")
         try:
-            return _decode(text, start)
+            return json.loads("".join(self._whole))
         except json.JSONDecodeError:
             raise
         except RecursionError:
-            why = "its JSON is nested too deeply"
+            return self._outline("its JSON is nested too deeply")
         except ValueError:
-            why = "its JSON has a number that is too long"
-    top_levels, end = scanned or await _scan(text, start, levels)
-    if not _has_few_values(outside_strings := _STRING.sub("", top_levels), 0, len(outside_strings)):
-        raise ValueError("no API object has so many fields")
-    return Outline(json.loads(top_levels), why), end
+            return self._outline("its JSON has a number that is too long")
+
+    def _outline(self, why: str) -> Outline:
+        if self._top_level_values > MAX_VALUES:
+            raise ValueError("no API object has so many fields")
+        return Outline(json.loads("".join(self._top_levels)), why)
+
+    def _scan(self, block: str) -> int | None:
+        visible = self._strings.hide(block)
+        structure = visible.translate(None, _NOT_STRUCTURE)
+        steps = array("b", structure.translate(_BRACKETS_TO_STEPS, b","))
+        if min(accumulate(steps, initial=self._depth)) > self._levels:
+            # The whole block lies below the outline. This is the quick way past millions of brackets.
+            self._depth += structure.count(b"{") + structure.count(b"[") - structure.count(b"}") - structure.count(b"]")
+            self._values += _count_values(structure)
+            return None
+        if not structure:  # And this is the quick way past a long text.
+            self._top_levels.append(block)
+            return None
+        end = self._follow_brackets(block, visible)
+        self._values += _count_values(visible[:end])
+        return end
+
+    def _follow_brackets(self, block: str, visible: bytes) -> int | None:
+        """Adds what belongs to the outline. If the value ends in this block, returns where."""
+
+        def keep(start: int, end: int) -> None:
+            self._top_levels.append(block[start:end])
+            self._top_level_values += _count_values(visible[start:end])
+
+        keep_from = 0
+        for bracket in _BRACKET.finditer(visible):
+            if bracket[0] in b"{[":
+                self._depth += 1
+                if self._depth == self._levels + 1:
+                    keep(keep_from, bracket.start())
+                    self._top_levels.append("null")
+            else:
+                self._depth -= 1
+                if self._depth == self._levels:
+                    keep_from = bracket.end()
+                elif self._depth == 0:
+                    keep(keep_from, bracket.end())
+                    return bracket.end()
+        if self._depth <= self._levels:
+            keep(keep_from, len(block))
+        return None
 
 
-def _has_few_values(text: str, start: int, end: int) -> bool:
-    """Counts too many, if strings have these characters."""
-    return end - start <= _SMALL or sum(text.count(mark, start, end) for mark in "{[,") <= MAX_VALUES
+class _StringHider:
+    """Blanks out JSON's strings, so that the brackets and commas in them do not count. A string may span blocks."""
+
+    def __init__(self) -> None:
+        self._is_in_string = False
+        self._is_escaped = False  # whether the last block ended with the backslash of an escape
+
+    def hide(self, block: str) -> bytes:
+        """One byte for each character, so positions stay the same."""
+        data = block.encode("ascii", "replace")
+        if self._is_escaped:
+            data = b" " + data[1:]
+        data = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+        self._is_escaped = data.endswith(b"\\")
+        parts = data.split(b'"')  # They lie inside and outside strings in turn.
+        inside = slice(0 if self._is_in_string else 1, None, 2)
+        parts[inside] = [b" " * len(part) for part in parts[inside]]
+        if len(parts) % 2 == 0:
+            self._is_in_string = not self._is_in_string
+        return b" ".join(parts)
 
 
-async def _scan(text: str, start: int, levels: int) -> tuple[str, int]:
-    """The JSON of a value's top levels, and where the value ends."""
-    kept: list[str] = []
-    depth, brackets, keep_from, position = 0, 0, start, start
-    while found := _NEXT_BRACKET.match(text, position):
-        position, brackets = found.end(), brackets + 1
-        if found[1] in "{[":
-            depth += 1
-            if depth == levels + 1:
-                kept += text[keep_from : position - 1], "null"
-        else:
-            depth -= 1
-            if depth == levels:
-                keep_from = position
-            elif depth == 0:
-                return "".join([*kept, text[keep_from:position]]), position
-        if brackets % _BRACKETS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    raise json.JSONDecodeError("it is cut short", "", 0)
+def _count_values(visible: bytes) -> int:
+    """Each value but the outermost follows one of these marks."""
+    return visible.count(b"{") + visible.count(b"[") + visible.count(b",")

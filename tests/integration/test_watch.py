@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from csr_approver.kube import answers, informer, listing, resources
+from csr_approver.kube import answers, informer, listing, resources, watch
 from csr_approver.kube.client import ApiError
 from dev.api import NODES
 from dev.objects import bootstrap, node, serving
@@ -39,6 +39,10 @@ class Names(informer.Listing):
     def synced(self):
         return self.informer and self.informer.synced
 
+    def is_steady(self):
+        watching = self.synced() and self.informer._watch
+        return watching and watching.is_steady
+
     async def run(self, client):
         observer = informer.Observer(failed=lambda verb, resource, error: self.errors.append(str(error)))
         self.informer = informer.Informer(client, resources.NODES, name_of, self, observer=observer)
@@ -49,7 +53,7 @@ class Names(informer.Listing):
 def follow(api, proxy, monkeypatch):
     """Starts an informer of the Nodes a, b and c, in pages of two."""
     monkeypatch.setattr(listing, "PAGE_SIZE", 2)
-    monkeypatch.setattr(informer, "STEADY_SECONDS", 0.5)
+    monkeypatch.setattr(watch, "STEADY_SECONDS", 0.5)
     for name in "abc":
         api.put_node(node(name))
     index, stopped = Names(), threading.Event()
@@ -76,7 +80,7 @@ def follow(api, proxy, monkeypatch):
 @pytest.fixture
 def following(follow):
     index = follow()
-    wait_for(lambda: index.synced() and index.informer._is_steady, "the list and the watch")
+    wait_for(index.is_steady, "the list and the watch")
     return index
 
 
@@ -105,9 +109,9 @@ def test_a_list_is_consistent_and_the_watch_runs_beside_it_from_its_version(api,
 
 @pytest.mark.parametrize("how", ["times out", "is cut"])
 def test_the_next_watch_goes_on_from_the_last_event_with_no_list_if_one(api, proxy, follow, monkeypatch, how):
-    monkeypatch.setattr(informer, "WATCH_SECONDS", (3, 3) if how == "times out" else (300, 300))
+    monkeypatch.setattr(watch, "WATCH_SECONDS", (3, 3) if how == "times out" else (300, 300))
     index = follow()
-    wait_for(lambda: index.synced() and index.informer._is_steady, "the watch")
+    wait_for(index.is_steady, "the watch")
     created = api.call("POST", NODES, node("d"))["metadata"]["resourceVersion"]
     wait_for(lambda: "d" in index.names, "the event")
     before = len(proxy.requests("watch"))
@@ -159,7 +163,7 @@ def test_an_expired_continue_token_restarts_the_list(proxy, follow):
 def test_after_a_429_only_that_request_is_repeated_and_not_before_its_time(proxy, follow, verb, when):
     proxy.inject(faults.status(429, retry_after=1), verb, times=2, when=when)
     index = follow()
-    wait_for(lambda: index.synced() and index.informer._is_steady, "the list and the watch")
+    wait_for(index.is_steady, "the list and the watch")
     first, second, third = filter(when, proxy.requests(verb))
     assert (second.time - first.time >= 1, third.time - second.time >= 1) == (True, True)
     assert (index.lists, len(proxy.requests()), index.errors) == (1, 5, [])

@@ -15,7 +15,7 @@ class ScriptedServer:
         self.objects, self.history, self.version = {}, [], 1
         self.page_takes, self.errors = 0, {"list": None, "watch": None, "get": None}
         self.lagging, self.items_first = False, False  # The latter is how custom resources are listed.
-        self.calls, self.reconnects = [], 0
+        self.calls, self.reconnects, self.smaller_pages = [], 0, {}
         self._changed, self._cut, self._snapshots = asyncio.Event(), None, {}
         for item in items:
             self.put(item)
@@ -44,6 +44,9 @@ class ScriptedServer:
 
     def reconnect(self):
         self.reconnects += 1
+
+    def throttled_for(self, resource):
+        return 0
 
     async def get(self, resource, name):
         self._call("get", {})

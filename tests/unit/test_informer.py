@@ -191,7 +191,7 @@ async def test_a_failed_list_removes_nothing_obeys_retry_after_and_leaves_its_co
     rig.server.errors["list"] = ApiError(503, "busy", retry_after=50)
     await rig.informer.list()
     await sleep(49)
-    assert (set(rig.held), rig.lists, rig.server.reconnects) == ({"a", "b", "c"}, 3, 2)
+    assert (set(rig.held), rig.lists, rig.server.reconnects) == ({"a", "b", "c"}, 2, 1)
 
 
 @driven

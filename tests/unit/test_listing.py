@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csr_approver.kube import parsing
-from csr_approver.kube.listing import _Reader
+from csr_approver.kube.streams import read_page
 from tests.support.virtual_time import run
 
 objects = st.dictionaries(st.sampled_from(["items", "name"]), st.text() | st.lists(st.text('"]}\\,é😀')))
@@ -19,7 +19,7 @@ def read(data, size):
             yield data[start : start + size]
 
     items = []
-    return run(_Reader(chunks()).read_list(items.append))["metadata"], items
+    return run(read_page(chunks(), items.append))["metadata"], items
 
 
 @given(st.none() | st.lists(objects), objects, st.integers(1, 40), st.booleans(), st.sampled_from([None, 2]))
