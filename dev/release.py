@@ -18,31 +18,26 @@ from dev.programs import ROOT, MissingProgramError, program
 CHART = ROOT / "charts/csr-approver"
 DIST = ROOT / "dist"
 
-TALOS_NOTE = """\
-# For Talos's inlineManifests or extraManifests. They are applied before the first node joins, so this leaves joins to
-# the built-in approver, which checks no policy. Once csr-approver runs, apply csr-approver-{version}.yaml over it.
-"""
-PLAIN_NOTE = """\
-# The chart with its default values, for `kubectl apply -f`, without -n. Nodes then join only while csr-approver runs.
-# So do not apply it before the first node has joined: on Talos, start with csr-approver-{version}-talos.yaml.
+MANIFEST_NOTE = """\
+# The chart with its default values, for `kubectl apply -f` without -n, or for Talos's inlineManifests.
+# Once a control-plane Node is live, nodes join only while csr-approver runs.
 """
 
 
 def dist(registry: str) -> None:
-    """Writes the sdist, the wheel, the chart, the plain manifests and their checksums to dist/."""
+    """Writes the sdist, the wheel, the chart, the plain manifest and their checksums to dist/."""
     shutil.rmtree(DIST, ignore_errors=True)
     _run(sys.executable, "-m", "build", "--outdir", DIST, ROOT)
-    write_manifests(_package(CHART, DIST), registry, DIST)
+    write_manifest(_package(CHART, DIST), registry, DIST)
     sums = [f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in sorted(DIST.iterdir())]
     (DIST / "SHA256SUMS").write_text("".join(sums))
 
 
-def write_manifests(chart: Path, registry: str, folder: Path) -> None:
-    """They name the image that `make publish` pushes to that registry."""
+def write_manifest(chart: Path, registry: str, folder: Path) -> None:
+    """It names the image that `make publish` pushes to that registry."""
     image = f"--set=image.repository={registry or 'localhost'}/csr-approver"
-    for suffix, note, options in (("", PLAIN_NOTE, []), ("-talos", TALOS_NOTE, ["--set=builtInApprover=all"])):
-        objects = output_of(program("helm"), "template", "csr-approver", chart, "-nkube-system", image, *options)
-        (folder / f"csr-approver-{__version__}{suffix}.yaml").write_text(note.format(version=__version__) + objects)
+    objects = output_of(program("helm"), "template", "csr-approver", chart, "-nkube-system", image)
+    (folder / f"csr-approver-{__version__}.yaml").write_text(MANIFEST_NOTE + objects)
 
 
 def publish(registry: str, platforms: str, base: str) -> None:
@@ -56,7 +51,8 @@ def publish(registry: str, platforms: str, base: str) -> None:
         _set_default_image(chart, repository, digest)
         _run(program("helm"), "push", _package(chart, folder), f"oci://{registry}/charts")
     print(f"\nPublished {repository}@{digest}, and the chart. To install it:\n")
-    print(f"  helm install csr-approver oci://{registry}/charts/csr-approver --version {__version__} -n kube-system")
+    source = f"oci://{registry}/charts/csr-approver --version {__version__}"
+    print(f"  helm install csr-approver {source} -n kube-system --rollback-on-failure")
 
 
 def _push_image(name: str, platforms: str, base: str, folder: Path) -> str:

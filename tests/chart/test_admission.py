@@ -39,6 +39,40 @@ def test_the_built_in_approver_is_refused_only_what_we_approve(values, expected)
     assert [item["metadata"]["annotations"]["csr-approver/refuses"] for item in found] == expected
 
 
+@pytest.mark.parametrize(("values", "expected"), **table(REFUSES))
+def test_a_kubelet_is_told_about_us_only_where_joins_are_left_to_us(values, expected):
+    assert bool(bindings(values, "join-notice")) == any("node-client" in refused for refused in expected)
+
+
+LIMITS = {
+    "by default": ({}, ["maxExpirationSeconds"]),
+    "no lifetime may be asked for": ({"policy": {"maxExpirationSeconds": 0}}, ["maxExpirationSeconds, which is 0"]),
+    "all": (BLOCKED | {"builtInApprover": "all"}, ["blockedNodes", "maxExpirationSeconds"]),
+    "we approve only serving requests": (only("node-serving"), []),
+    "the same, with a blocked node": (
+        {"policy": {"recognizers": ["node-serving"], "blockedNodes": ["a"]}},
+        ["blockedNodes"],
+    ),
+    "a dry run": (BLOCKED | {"dryRun": True}, []),
+    "the cluster that hosts a fleet": (BLOCKED | FLEET, []),
+}
+
+
+@pytest.mark.parametrize(("values", "expected"), **table(LIMITS))
+def test_the_built_in_approver_is_held_to_the_policys_limits(values, expected):
+    policies = render(values).all("ValidatingAdmissionPolicy")
+    limits = [item["spec"] for item in policies if item["metadata"]["name"] == "csr-approver-built-in-limits"]
+    messages = [validation["message"] for spec in limits for validation in spec["validations"]]
+    assert all(words in message for words, message in zip(expected, messages, strict=True))
+
+
+def test_a_binding_says_where_its_release_is_and_whether_it_has_pods():
+    for values, elsewhere in (({}, None), ({"rbac": {"only": True}}, "true")):
+        for binding in render(BLOCKED | values, namespace="own").all("ValidatingAdmissionPolicyBinding"):
+            assert binding["metadata"]["annotations"]["csr-approver/release-namespace"] == "own"
+            assert binding["metadata"]["annotations"].get("csr-approver/runs-elsewhere") == elsewhere
+
+
 BLOCKS = {
     "by default": ({}, False),
     "a blocked node": (BLOCKED | {"builtInApprover": "all"}, True),

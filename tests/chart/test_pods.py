@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.support.helm import render
+from tests.support.helm import CHART, EXAMPLES, render
 from tests.support.judging import table
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 OWN_LABEL = {"policy": {"controlPlaneLabel": "example.test/control"}}
+NOT_READY, UNREACHABLE = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -64,8 +65,47 @@ def test_a_users_tolerations_do_not_keep_the_pods_off_the_control_plane():
         ("node-role.kubernetes.io/master", "NoSchedule"),
         ("node-role.kubernetes.io/etcd", "NoExecute"),
         ("CriticalAddonsOnly", None),
+        (NOT_READY, "NoExecute"),
+        (UNREACHABLE, "NoExecute"),
     }
     assert "CriticalAddonsOnly" not in render({"controlPlaneOnly": False}).text
+
+
+def tolerating(**toleration):
+    return {"tolerations": [{"operator": "Exists", **toleration}]}
+
+
+FOR_EVER = None
+STAYS = {
+    "by default": ({}, 30, 30),
+    "off the control plane": ({"controlPlaneOnly": False, "tolerations": []}, 30, 30),
+    "a Node is not ready before it has a pod network": (CHART / "values-bootstrap.yaml", FOR_EVER, 30),
+    "another taint": (tolerating(key="mine"), 30, 30),
+    "another effect": (tolerating(effect="NoSchedule"), 30, 30),
+    "the user's own time": (tolerating(key=UNREACHABLE, effect="NoExecute", tolerationSeconds=5), 30, 5),
+    "every taint": (tolerating(), FOR_EVER, FOR_EVER),
+}
+
+
+@pytest.mark.parametrize(("values", "not_ready", "unreachable"), **table(STAYS))
+def test_the_pods_soon_leave_a_lost_node_unless_the_user_says_otherwise(values, not_ready, unreachable):
+    evicting = [t for t in render(values).pod["tolerations"] if t.get("effect", "NoExecute") == "NoExecute"]
+    for taint, seconds in ((NOT_READY, not_ready), (UNREACHABLE, unreachable)):
+        assert [t.get("tolerationSeconds") for t in evicting if t.get("key", taint) == taint] == [seconds]
+
+
+def test_each_rollout_is_spread_by_itself_and_a_users_own_selector_is_left_alone():
+    zones = {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    own = zones | {"labelSelector": {"matchLabels": {"a": "b"}}}
+    given = render({"topologySpreadConstraints": [zones, own]}).pod["topologySpreadConstraints"]
+    assert given[0]["matchLabelKeys"] == ["pod-template-hash"]
+    assert given[1] == own
+    assert render().pod["topologySpreadConstraints"][0]["matchLabelKeys"] == ["pod-template-hash"]
+
+
+@pytest.mark.parametrize("values", [{}, *EXAMPLES], ids=lambda values: getattr(values, "name", "defaults"))
+def test_no_local_storage_stops_a_drain(values):
+    assert not [volume for volume in render(values).pod["volumes"] if "emptyDir" in volume]
 
 
 def test_by_default_no_disruption_budget_blocks_the_drain_of_the_only_control_plane_node():

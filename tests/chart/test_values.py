@@ -130,7 +130,7 @@ def test_every_list_map_and_name_that_is_optional_may_be_null():
     assert "ValidatingAdmissionPolicy" in manifest.kinds
     assert manifest.policy.strip() == "{}"
     assert not {"securityContext", "priorityClassName"} & manifest.pod.keys()
-    assert not re.search("<nil>|<no value>|null", manifest.text)
+    assert not re.search("<nil>|<no value>|(?<!== )null", manifest.text)
 
 
 def test_it_works_as_a_dependency_of_another_chart(tmp_path):

@@ -3,16 +3,26 @@
 import pytest
 
 from csr_approver import __version__
-from dev import approver, objects, rbac
+from csr_approver.core.policy import Policy
+from dev import approver, objects
 from dev.api import CSRS, NODES, RefusedError
 from dev.processes import wait_for
-from dev.release import write_manifests
-from tests.support.helm import CHART, RELEASED_CHARTS, as_pod
+from dev.release import write_manifest
+from tests.support.admission import (
+    OWN_ACCOUNT,
+    SHARED_USER,
+    approval_refusal,
+    await_issued,
+    await_joins_refused,
+    await_refusal,
+    await_refused,
+    built_in_approver,
+    refusal,
+)
+from tests.support.helm import CHART, RELEASED_CHARTS, as_pod, render
 from tests.support.release import Release
 
-OWN_ACCOUNT = "system:serviceaccount:kube-system:certificate-controller"
-SHARED_USER = "system:kube-controller-manager"
-ISSUED = "Approved,Issued"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
 @pytest.fixture
@@ -21,50 +31,14 @@ def release(plane, tmp_path, launch):
         yield release
 
 
-def built_in_approver(plane, folder, identity=OWN_ACCOUNT):
-    """With the signer. Its flags and its certificate are kubeadm's."""
-    kubeconfig = plane.kubeconfig(folder / "controller-manager.kubeconfig", plane.certificate_user(SHARED_USER))
-    if identity == SHARED_USER:
-        rbac.bind(plane.api, "controller-manager", "system:controller:certificate-controller", SHARED_USER, "User")
-    flags = (f"--kubeconfig={kubeconfig}", f"--use-service-account-credentials={identity == OWN_ACCOUNT}")
-    return plane.controller_manager("csrapproving,csrsigning", *flags)
-
-
-def refusal(api, method, path, body, user):
-    """Of a dry run; empty if there is none. The user has every right, so only admission can refuse it."""
-    try:
-        api.raw(method, f"{path}?dryRun=All", body, {"username": user, "groups": ["system:masters"]})
-    except RefusedError as error:
-        return str(error)
-    return ""
-
-
-def await_refusal(api, csr, refused):
-    """The API server applies an admission policy a moment after it is stored."""
-    name = api.file(csr)
-    condition = {"type": "Approved", "status": "True"}
-    patch = ("PATCH", f"{CSRS}/{name}/approval", {"status": {"conditions": [condition]}}, OWN_ACCOUNT)
-    wait_for(lambda: ("left to csr-approver" in refusal(api, *patch)) == refused, "the admission policy")
-    api.call("DELETE", f"{CSRS}/{name}")
-
-
-def await_joins_refused(api, refused=True):
-    await_refusal(api, objects.bootstrap("probe"), refused)
-
-
-def await_issued(manager, api, name):
-    manager.wait_for(lambda: api.state(name) == ISSUED, f"a certificate for {name}", timeout=90)
-
-
-def await_refused(manager, api, name):
-    def tried():
-        return any(name in line and "left to csr-approver" in line for line in manager.output.splitlines())
-
-    manager.wait_for(tried, f"the built-in approver to be refused {name}", timeout=90)
-    assert api.state(name) == "Pending"
+@pytest.fixture
+def control_plane_node(api):
+    """It closes the gate."""
+    api.put_node(objects.node("control-plane", "10.0.0.1", labels=objects.CONTROL_PLANE))
 
 
 @pytest.mark.parametrize("identity", [OWN_ACCOUNT, SHARED_USER])
+@pytest.mark.usefixtures("control_plane_node")
 def test_the_built_in_approver_renews_and_cannot_approve_a_join(release, plane, api, tmp_path, identity):
     release.install()
     await_joins_refused(api)
@@ -76,8 +50,8 @@ def test_the_built_in_approver_renews_and_cannot_approve_a_join(release, plane, 
         await_refused(manager, api, api.file(objects.bootstrap("worker-2", **as_neighbour)))
 
 
+@pytest.mark.usefixtures("control_plane_node")
 def test_with_the_pods_down_a_run_by_hand_lets_a_node_join_and_so_does_uninstalling(release, plane, api, tmp_path):
-    api.put_node(objects.node("control-plane", "10.0.0.1"))
     release.install()
     await_joins_refused(api)
     with built_in_approver(plane, tmp_path) as manager:
@@ -103,6 +77,7 @@ def test_with_the_pods_down_a_run_by_hand_lets_a_node_join_and_so_does_uninstall
         await_joins_refused(api)
 
 
+@pytest.mark.usefixtures("control_plane_node")
 def test_none_leaves_renewals_to_us_too_and_all_leaves_nothing(release, plane, api, tmp_path):
     release.install({"builtInApprover": "none"})
     await_refusal(api, objects.renewal("probe"), refused=True)
@@ -119,28 +94,37 @@ def test_none_leaves_renewals_to_us_too_and_all_leaves_nothing(release, plane, a
 
 
 @pytest.mark.parametrize("version", RELEASED_CHARTS)
+@pytest.mark.usefixtures("control_plane_node")
 def test_an_upgrade_that_reuses_a_released_charts_values_gets_the_new_defaults(release, api, version):
     release.helm("install", RELEASED_CHARTS[version], values={"policy": {"deny": "never"}})
-    await_joins_refused(api, refused=False)
+    await_joins_refused(api, refused=version == "0.3.0")
     release.helm("upgrade", CHART, "--reuse-values")
     await_joins_refused(api)
+    api.call("DELETE", NODES)
+    await_joins_refused(api, refused=False)
     pod = release.deployment["spec"]["template"]["spec"]
     (term,) = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
     assert term == {"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]}
     assert {"key": "CriticalAddonsOnly", "operator": "Exists"} in pod["tolerations"]
+    assert [toleration["tolerationSeconds"] for toleration in pod["tolerations"][-2:]] == [30, 30]
+    assert pod["topologySpreadConstraints"][0]["matchLabelKeys"] == ["pod-template-hash"]
+    assert not [volume for volume in pod["volumes"] if "emptyDir" in volume]
     assert release.deployment["spec"]["revisionHistoryLimit"] == 10
 
 
-def test_the_talos_manifest_lets_the_first_node_join_and_the_plain_one_then_takes_over(plane, api, tmp_path, launch):
-    write_manifests(CHART, "", tmp_path)
-    talos, plain = (f"-f={tmp_path}/csr-approver-{__version__}{suffix}.yaml" for suffix in ("-talos", ""))
+def test_the_plain_manifest_lets_the_first_node_join_and_then_takes_over(plane, api, tmp_path, launch):
+    write_manifest(CHART, "", tmp_path)
+    manifest = f"-f={tmp_path}/csr-approver-{__version__}.yaml"
+    first_node = objects.node("control-plane", labels=objects.CONTROL_PLANE)
     try:
-        plane.kubectl("apply", talos)
-        await_joins_refused(api, refused=False)
+        plane.kubectl("apply", manifest)
+        api.put_node(first_node)  # Only a refusal shows that the API server has read the policy.
+        await_joins_refused(api)
+        api.call("DELETE", NODES)
         with built_in_approver(plane, tmp_path) as manager:
             await_issued(manager, api, api.file(objects.bootstrap("control-plane")))
 
-            plane.kubectl("apply", plain)
+            api.put_node(first_node)
             await_joins_refused(api)
             await_refused(manager, api, join := api.file(objects.bootstrap("worker-1")))
             deployment = api.call("GET", "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver")
@@ -149,8 +133,56 @@ def test_the_talos_manifest_lets_the_first_node_join_and_the_plain_one_then_take
             await_issued(manager, api, join)
             pod.kill()
     finally:
-        plane.kubectl("delete", "--wait=false", "--ignore-not-found", plain)
+        plane.kubectl("delete", "--wait=false", "--ignore-not-found", manifest)
     await_joins_refused(api, refused=False)
+
+
+@pytest.mark.parametrize("built_in", ["renewals", "none", "all"])
+def test_the_built_in_approver_never_renews_a_blocked_node_or_grants_too_long(release, api, built_in):
+    """There is no Node, so the gate is open."""
+    blocked = f"blocked-{built_in}"  # The last test's admission policies still apply for a moment.
+    pending = api.file(objects.renewal(blocked))
+    release.install({"builtInApprover": built_in, "policy": {"blockedNodes": [blocked], "maxExpirationSeconds": 3600}})
+    wait_for(lambda: "blockedNodes" in approval_refusal(api, pending), "the admission policy")
+    assert "blockedNodes" in approval_refusal(api, pending, SHARED_USER)
+    assert approval_refusal(api, pending, "an-administrator") == ""
+    for request in (objects.renewal, objects.bootstrap):
+        assert approval_refusal(api, api.file(request("worker-10"))) == ""
+        assert approval_refusal(api, api.file(request("worker-10", expirationSeconds=3600))) == ""
+        assert "maxExpirationSeconds" in approval_refusal(api, api.file(request("worker-10", expirationSeconds=3601)))
+
+
+def test_the_limit_on_lifetimes_has_the_policys_own_default(release, api):
+    most = Policy().max_expiration_seconds
+    release.install()
+    await_refusal(api, objects.renewal("worker-1", expirationSeconds=most + 1), True, f"which is {most}")
+    assert approval_refusal(api, api.file(objects.renewal("worker-1", expirationSeconds=most))) == ""
+
+
+def test_only_a_joining_kubelet_is_told_who_approves_it(release, api):
+    def warning(csr):
+        body = {"metadata": {"generateName": "csr-"}, "spec": csr["spec"]}
+        return api.raw("POST", CSRS, body, acting_as=csr["spec"]).headers.get("Warning", "")
+
+    release.install()
+    wait_for(lambda: release.name in warning(objects.bootstrap("worker-1")), "the admission policy")
+    notice = warning(objects.bootstrap("worker-1"))
+    assert "approved by csr-approver" in notice
+    assert f"`csr-approver status -n {release.name}`" in notice
+    assert warning(objects.renewal("worker-1")) == ""
+    assert warning(objects.serving("worker-1", "10.0.0.1")) == ""
+
+
+@pytest.mark.parametrize("values", [{}, {"controlPlaneOnly": False}, {"rbac": {"only": True}}], ids=str)
+def test_the_api_server_adds_nothing_to_the_admission_policies_that_gitops_would_show_as_drift(api, values):
+    manifest = render(values | {"builtInApprover": "none", "policy": {"blockedNodes": ["worker-1"]}})
+    for kind, resource in (("Policy", "policies"), ("PolicyBinding", "policybindings")):
+        rendered = manifest.all(f"ValidatingAdmission{kind}")
+        assert len(rendered) == 4
+        for item in rendered:
+            assert (
+                api.call("POST", f"{ADMISSION}/validatingadmission{resource}?dryRun=All", item)["spec"] == item["spec"]
+            )
 
 
 def writes_of(node, namespace):

@@ -50,11 +50,10 @@ def test_make_dist_gives_files_of_one_version_and_the_wheel_approves(source, ass
     dist = source / "dist"
     chart, wheel = f"csr-approver-{__version__}.tgz", f"csr_approver-{__version__}-py3-none-any.whl"
     checked = output_of("sha256sum", "--check", "SHA256SUMS", cwd=dist).splitlines()
-    manifests = [f"csr-approver-{__version__}{suffix}.yaml" for suffix in ("-talos", "")]
-    names = (manifests[0], chart, manifests[1], wheel, f"csr_approver-{__version__}.tar.gz")
-    assert checked == [f"{name}: OK" for name in names]
-    images = {Manifest((dist / name).read_text()).container["image"] for name in manifests}
-    assert images == {f"registry.example.test/team/csr-approver:{__version__}"}
+    manifest = f"csr-approver-{__version__}.yaml"
+    assert checked == [f"{name}: OK" for name in (chart, manifest, wheel, f"csr_approver-{__version__}.tar.gz")]
+    image = Manifest((dist / manifest).read_text()).container["image"]
+    assert image == f"registry.example.test/team/csr-approver:{__version__}"
     assert Manifest(helm("template", dist / chart)).container["image"] == f"localhost/csr-approver:{__version__}"
     assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(dist / wheel).namelist()} == {"csr_approver"}
     assert_it_installs_and_approves(dist / wheel)

@@ -15,7 +15,7 @@ from dev.programs import ROOT, program
 
 CHART = ROOT / "charts/csr-approver"
 EXAMPLES = [CHART / "values-bootstrap.yaml", *sorted(CHART.glob("examples/*.yaml"))]
-RELEASED_CHARTS = {version: ROOT / f"tests/cases/csr-approver-{version}.tgz" for version in ("0.1.0", "0.2.0")}
+RELEASED_CHARTS = {version: ROOT / f"tests/cases/csr-approver-{version}.tgz" for version in ("0.1.0", "0.2.0", "0.3.0")}
 
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 
@@ -99,8 +99,7 @@ def as_pod(plane, deployment, folder):
     arguments = container["args"]
     for mount in container["volumeMounts"]:
         place = _write(folder / mount["name"], _files(plane.api, namespace, template, volumes[mount["name"]]))
-        if mount["mountPath"] != "/tmp":
-            arguments = [argument.replace(f"={mount['mountPath']}", f"={place}") for argument in arguments]
+        arguments = [argument.replace(f"={mount['mountPath']}", f"={place}") for argument in arguments]
 
     own = {}
     for variable in container.get("env", ()):

@@ -66,14 +66,51 @@ matchFields:
 - {key: CriticalAddonsOnly, operator: Exists}
 {{- end -}}
 
+{{/*
+Kubernetes leaves a pod on a lost Node for 300 seconds, and `kubeadm join` gives up after just as long. So we ask for less,
+unless one of the user's tolerations already covers that taint.
+*/}}
+{{- define "csr-approver.lostNodeTolerations" -}}
+{{- range $taint := list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" -}}
+{{- $isCovered := false -}}
+{{- range $.Values.tolerations -}}
+{{- if and (eq (.key | default $taint) $taint) (eq (.effect | default "NoExecute") "NoExecute") }}{{ $isCovered = true }}{{ end -}}
+{{- end -}}
+{{- if not $isCovered }}
+- {key: {{ $taint }}, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "csr-approver.tolerations" -}}
+{{- $tolerations := .Values.tolerations | default list -}}
+{{- if include "csr-approver.controlPlaneLabel" . -}}
+{{- $tolerations = concat $tolerations (include "csr-approver.controlPlaneTolerations" . | fromYamlArray) -}}
+{{- end -}}
+{{- concat $tolerations (include "csr-approver.lostNodeTolerations" . | fromYamlArray) | uniq | toYaml -}}
+{{- end -}}
+
+{{/*
+A constraint with no labelSelector counts the pods of one rollout. If it also counted the old pods, which are about to go,
+the new ones could all end up on one Node.
+*/}}
+{{- define "csr-approver.topologySpreadConstraints" -}}
+{{- $constraints := deepCopy (.Values.topologySpreadConstraints | default list) -}}
+{{- range $constraint := $constraints -}}
+{{- if not .labelSelector -}}
+{{- $_ := set $constraint "labelSelector" (dict "matchLabels" (include "csr-approver.selectorLabels" $ | fromYaml)) -}}
+{{- $_ := set $constraint "matchLabelKeys" (.matchLabelKeys | default (list "pod-template-hash")) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $constraints -}}
+{{- end -}}
+
 {{/* The fields of the pod's spec that come from values of the same name. */}}
 {{- define "csr-approver.podFields" -}}
-{{- $fields := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "dnsConfig" -}}
+{{- $fields := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "dnsConfig" -}}
 {{- $_ := set $fields "affinity" (include "csr-approver.affinity" . | fromYaml) -}}
-{{- if include "csr-approver.controlPlaneLabel" . -}}
-{{- $needed := include "csr-approver.controlPlaneTolerations" . | fromYamlArray -}}
-{{- $_ := set $fields "tolerations" (concat (.Values.tolerations | default list) $needed | uniq) -}}
-{{- end -}}
+{{- $_ := set $fields "tolerations" (include "csr-approver.tolerations" . | fromYamlArray) -}}
+{{- $_ := set $fields "topologySpreadConstraints" (include "csr-approver.topologySpreadConstraints" . | fromYamlArray) -}}
 {{- range $key, $value := $fields -}}
 {{- with $value }}
 {{ dict $key . | toYaml }}

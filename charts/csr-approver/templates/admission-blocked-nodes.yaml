@@ -1,24 +1,17 @@
 {{- /* Kubernetes cannot revoke a certificate, so this refuses every write that is made with a blocked node's. */ -}}
 
 {{- define "csr-approver.blockedNodesSpec" -}}
-{{- $users := list -}}
-{{- range . }}{{ $users = append $users (print "system:node:" (trim .)) }}{{ end -}}
-matchConstraints:
-  resourceRules:
-    - apiGroups: ["*"]
-      apiVersions: ["*"]
-      resources: ["*/*"]
-      operations: ["*"]
+{{ include "csr-approver.matchConstraints" (dict "apiGroups" (list "*") "resources" (list "*/*") "operations" (list "*")) }}
 matchConditions:
   - name: blocked-node
-    expression: {{ print "request.userInfo.username in " (toJson $users) | toJson }}
+    expression: {{ print "request.userInfo.username in " (include "csr-approver.blockedUsers" .) | toJson }}
 validations:
   - expression: "false"
     message: this node is in csr-approver's blockedNodes
     reason: Forbidden
 {{- end -}}
 
-{{- with and (include "csr-approver.approvesHere" .) (.Values.policy | default dict).blockedNodes -}}
-{{- $policy := dict "root" $ "component" "blocked-nodes" "spec" (include "csr-approver.blockedNodesSpec" .) -}}
+{{- if and (include "csr-approver.approvesHere" .) (.Values.policy | default dict).blockedNodes -}}
+{{- $policy := dict "root" . "component" "blocked-nodes" "spec" (include "csr-approver.blockedNodesSpec" .) -}}
 {{- include "csr-approver.admissionPolicy" $policy -}}
 {{- end }}

@@ -49,12 +49,6 @@ spec:
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: {{ .Values.dnsPolicy | default (ternary "ClusterFirstWithHostNet" "ClusterFirst" .Values.hostNetwork) }}
       {{- include "csr-approver.podFields" . | trim | nindent 6 }}
-      {{- with .Values.topologySpreadConstraints }}
-      topologySpreadConstraints:
-        {{- range . }}
-        {{- list (set (deepCopy .) "labelSelector" (.labelSelector | default $selector)) | toYaml | nindent 8 }}
-        {{- end }}
-      {{- end }}
       {{- with .Values.podSecurityContext }}
       securityContext:
         {{- toYaml . | nindent 8 }}
@@ -95,6 +89,9 @@ spec:
             - {name: CSR_APPROVER_POLICY, value: /etc/csr-approver/policy/policy.yaml}
             # With an invalid policy, stay up and unready, so that the rollout stalls and the alert fires.
             - {name: CSR_APPROVER_CHART_POD, value: "true"}
+            # Client keys pass through a temporary file. Every pod has this folder, in memory, and unlike an emptyDir
+            # it does not stop `kubectl drain`.
+            - {name: TMPDIR, value: /dev/shm}
             {{- if .Values.hostNetwork }}
             # The old pod is then gone already, so take the last valid policy from this Deployment's ReplicaSets.
             - name: CSR_APPROVER_DEPLOYMENT
@@ -126,7 +123,6 @@ spec:
           {{- end }}
           volumeMounts:
             - {name: policy, mountPath: /etc/csr-approver/policy, readOnly: true}
-            - {name: tmp, mountPath: /tmp}
             {{- if $discovers }}
             - {name: policies, mountPath: /etc/csr-approver/policies, readOnly: true}
             {{- end }}
@@ -158,9 +154,6 @@ spec:
             name: {{ include "csr-approver.policyVersionName" (list $ $files) | quote }}
           {{- end }}
         {{- end }}
-        # Client keys pass through it, so it is not on the node's disk.
-        - name: tmp
-          emptyDir: {medium: Memory, sizeLimit: 16Mi}
         {{- if $hasFolder }}
         - name: clusters
           projected:
