@@ -133,9 +133,8 @@ def as_far_as_files_tell(decision: Decision) -> tuple[Decision, list[str]]:
 
 
 def _is_beyond_files(finding: Finding) -> bool:
-    """Another check that needs the API server's addresses has found a conflict, which only they could excuse."""
-    return (
-        finding.check == "APIServer"
-        if finding.reason is Reason.API_SERVER_UNKNOWN
-        else finding.reason is Reason.DNS_UNANSWERED
-    )
+    """Files tell nothing of DNS, or of the API server's addresses."""
+    if finding.reason is Reason.API_SERVER_UNKNOWN:
+        # Any other check gives this reason only when it has found a conflict, and that must not be taken to pass.
+        return finding.check == "APIServer"
+    return finding.reason is Reason.DNS_UNANSWERED

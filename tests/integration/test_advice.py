@@ -47,7 +47,7 @@ class Operator:
         """Returns the explanation that it followed."""
         explained = self.explain(name)
         step = step_about(explained["advice"], words)
-        self.policy = merged(self.policy, step.policy)
+        self.policy = merged(self.policy, step.policy)  # Once it has `policy:`, the file counts as the chart's values.
         for program, *arguments in step.commands:
             if program == "kubectl":
                 self.plane.kubectl(*arguments)
@@ -187,7 +187,7 @@ def test_a_renamed_node_bootstraps_again(operator, api):
 def test_a_control_plane_node_rejoins_and_keeps_its_label(operator, api):
     later = operator.kubelet("cp-1", "192.0.2.1", ready="Unknown", labels=CONTROL_PLANE)
     rejoin, _ = api.file(bootstrap("cp-1")), api.file(bootstrap("cp-1", username="system:bootstrap:zzzzzz"))
-    assert operator.follow(rejoin, "does not rejoin by itself")["reason"] == "NodeIsControlPlane"
+    assert operator.follow(rejoin, "If you cannot make a token")["reason"] == "NodeIsControlPlane"
     assert operator.approved() == {rejoin, later}
 
 

@@ -109,6 +109,15 @@ def test_explain_shows_each_step_and_writes_nothing(api, command, policy_file):
 
 
 @pytest.mark.usefixtures("two_nodes")
+def test_a_csr_that_nothing_approves_does_not_look_approved(command, tmp_path):
+    overdue = with_constants(tmp_path, {"commands.explain.explanation": {"OVERDUE_SECONDS": -5}})
+    text = command("explain", "good", env=overdue).stdout
+    assert "NotApproved: the policy approves it, but nothing has acted on that" in text
+    assert "csr-approver status" in text
+    assert "AutoApproved" not in text + command("explain", "good", "-o", "json", env=overdue).stdout
+
+
+@pytest.mark.usefixtures("two_nodes")
 def test_explain_judges_a_decided_csr_as_if_it_were_pending(api, command):
     api.add_condition("forged", "Approved", message="looked fine")
     explained = json.loads(command("explain", "forged", "-o", "json").stdout)

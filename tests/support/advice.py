@@ -18,11 +18,10 @@ def steps_in(advice):
     """Each way out is a line of text, with its commands or policy lines indented under it."""
     steps = []
     for text, block in re.findall(r"^(\S.*)((?:\n .*)*)", advice, re.MULTILINE):
-        lines = dedent(block).strip()
-        if lines.startswith(("kubectl ", "csr-approver ")):
-            steps.append(Step(text, {}, [shlex.split(line, comments=True) for line in lines.splitlines()]))
-        else:
-            steps.append(Step(text, yaml.safe_load(lines) or {}, []))
+        lines = dedent(block).strip().splitlines()
+        commands = [line for line in lines if line.startswith(("kubectl ", "kubeadm ", "csr-approver "))]
+        policy = yaml.safe_load("\n".join(line for line in lines if line not in commands))
+        steps.append(Step(text, policy or {}, [shlex.split(command) for command in commands]))
     return steps
 
 

@@ -3,12 +3,14 @@
 Policy lines and commands are taken from the printed advice. Where it only has words, the scenario quotes them.
 """
 
+import re
 from dataclasses import replace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from csr_approver.commands.advice import advise, combine
+from csr_approver.commands.advice.table import REASONS
 from csr_approver.core.decision import Decision, Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.policy.file import validate_policy
@@ -30,7 +32,7 @@ class Cluster:
     def __init__(self):
         self.nodes, self.policy, self.world = {}, {}, {"api": CERTIFICATE}
         self.grants, self.roles, self.by_hand, self.deleted_secrets = set(REVIEWS.items()), {}, {}, []
-        self.followed = set()
+        self.followed, self.token = set(), None
 
     def kubelet(self, name, *addresses, **options):
         """Registers a Node, and returns the serving request that its kubelet files."""
@@ -90,6 +92,11 @@ class Cluster:
                 self.grants.add((self.roles[role], group.removeprefix("--group=")))
             case ["kubectl", "-n", "kube-system", "delete", "secret", name]:
                 self.deleted_secrets.append(name)
+            case ["kubeadm", "token", "create", "--ttl", _, "--print-join-command", "--groups", groups]:
+                # As kubeadm and the API server check them
+                assert all(re.fullmatch("system:bootstrappers:[a-z0-9:-]{0,255}[a-z0-9]", g) for g in groups.split(","))
+                groups = ["system:bootstrappers", *groups.split(",")]
+                self.token = {"username": "system:bootstrap:newone", "groups": groups}
             case _:
                 raise AssertionError(f"unknown command: {command}")
 
@@ -123,6 +130,16 @@ def control_plane_nodes_share_the_vip_once_labelled_and_a_worker_blocks_neither(
     cluster.follow(worker, "A worker must not have")
     assert cluster.approves(cluster.kubelet("w1", "10.10.0.21"))
     assert not cluster.third_node_gets(VIP)
+
+
+@scenario(Reason.API_SERVER_ADDRESS)
+def on_k0s_the_label_is_one_that_no_kubelet_can_set(cluster):
+    cluster.world["version"] = "v1.34.3+k0s"
+    request = cluster.kubelet("controller", "10.10.0.1", VIP, labels=CONTROL_PLANE)
+    cluster.follow(request, "a label that no kubelet can set")
+    assert cluster.policy["controlPlaneLabel"].startswith("node-restriction.kubernetes.io/")
+    assert cluster.approves(request)
+    assert not cluster.approves(cluster.kubelet("w1", VIP, labels=CONTROL_PLANE))
 
 
 @scenario(Reason.API_SERVER_ADDRESS)
@@ -283,16 +300,28 @@ def pool(cluster, name):
 
 @scenario(Reason.FOREIGN_NAME)
 def a_pool_has_a_second_name_and_one_nodes_advice_fits_all(cluster):
-    for name in ("mgmt-w{}.corp.test", "ubuntu-4gb-fsn1-{}"):
-        cluster.policy, requests = {}, pool(cluster, name)
-        assert "replace the default rule" in cluster.follow(requests[0], "If a whole pool")
-        assert cluster.approves(*requests, cluster.kubelet("db", "db", "db.corp.test"))
-        assert not cluster.third_node_gets(name.format(1), "mgmt-w9.corp.test", "ldap.corp.test")
+    requests = pool(cluster, "mgmt-w{}.corp.test")
+    assert "replace the default rule" in cluster.follow(requests[0], "If a whole pool")
+    assert cluster.approves(*requests, cluster.kubelet("db", "db"))
+    assert not cluster.third_node_gets("mgmt-w1.corp.test", "mgmt-w9.corp.test", "ldap.corp.test", "third.other")
+
+
+@scenario(Reason.FOREIGN_NAME, Reason.DNS_NAME_NOT_ALLOWED)
+def a_pattern_for_nodes_with_fqdns_gives_each_only_its_own_names(cluster):
+    def web(n, *more):
+        return cluster.kubelet(f"web-{n}.corp.test", f"web-{n}.corp.test", f"ilo-web-{n}.lab", *more)
+
+    cluster.follow(web(1), "If a whole pool")
+    cluster.follow(web(1, "web-1"), "If the name is the node's own")
+    assert cluster.policy["serving"]["dnsNames"] == ["{node}", r"ilo-{shortName}\.lab", "{shortName}"]
+    assert cluster.approves(web(4, "web-4"))
+    assert not cluster.approves(web(4, "web-99"))
 
 
 @scenario(Reason.FOREIGN_NAME)
 def each_node_has_a_public_name(cluster):
     requests = pool(cluster, "play{}.games.test")
+    assert "dnsNames" not in str(cluster.advice(requests[0]))  # No pattern could tie play1 to w1.
     cluster.apply(combine([cluster.advice(request) for request in requests]), "If the name is the node's own")
     assert cluster.approves(*requests)
     assert not cluster.third_node_gets("play1.games.test", "play9.games.test")
@@ -302,7 +331,9 @@ def each_node_has_a_public_name(cluster):
 def a_pool_is_named_like_the_pods_of_a_headless_service(cluster):
     cluster.world["services"] = [service("lab", ip="None"), service("vault", "vault")]
     requests = [cluster.kubelet(f"server{n}.lab", f"server{n}.lab", f"10.10.0.2{n}") for n in (1, 2)]
-    assert "No other name then can" in cluster.follow(requests[0], "If your nodes are really named so")
+    assert "even if a Service has it" in cluster.follow(requests[0], "If all your nodes are really named so")
+    assert cluster.policy == {}
+    cluster.policy = {"bootstrap": {"nodeNames": [r"server[0-9]+\.lab"]}}
     assert cluster.approves(*requests)
     assert not cluster.approves(cluster.kubelet("vault.vault", "vault.vault"))
     assert not cluster.third_node_gets("third.lab")
@@ -312,7 +343,8 @@ def a_pool_is_named_like_the_pods_of_a_headless_service(cluster):
 def a_headless_service_is_named_like_the_nodes_domain(cluster):
     cluster.world["services"] = [service("lan", ip="None"), service("vault-internal", ip="None")]
     requests = [cluster.kubelet(f"server{n}", f"server{n}", f"server{n}.lan", f"10.10.0.2{n}") for n in (1, 2)]
-    cluster.follow(requests[0], "If your nodes are really named so")
+    cluster.follow(requests[0], "If all your nodes are really named so")
+    cluster.policy = {"bootstrap": {"nodeNames": ["server[0-9]+"]}, "serving": {"dnsNames": [r"{node}(\.lan)?"]}}
     assert cluster.approves(*requests)
     assert not cluster.approves(cluster.kubelet("vault-0", "vault-0.lan"))
     assert not cluster.approves(cluster.kubelet("server3", "server3.vault-internal"))
@@ -323,6 +355,8 @@ def the_nodes_network_overlaps_the_service_cidr(cluster):
     cluster.world |= {"services": [service("web", ip="10.10.0.99")], "service_cidrs": ("10.0.0.0/12",)}
     requests = pool(cluster, "w{}.corp.test")
     cluster.follow(requests[0], "overlaps the ServiceCIDR")
+    assert cluster.policy == {}
+    cluster.policy = {"serving": {"ipRanges": ["10.10.0.0/24"]}}
     assert cluster.approves(*requests)
     assert not cluster.third_node_gets("10.10.0.99", "10.10.0.21", "10.11.0.1")
 
@@ -392,9 +426,10 @@ def the_nodes_address_changed(cluster):
 def the_policy_lacks_a_domain_and_a_family(cluster):
     cluster.policy = {"deny": "rejected", "serving": {"dnsNames": ["{node}"], "ipRanges": ["10.10.0.0/24"]}}
     request = cluster.kubelet("w1", "w1", "w1.corp.test", "rack.test", "10.10.0.21", "2001:db8::21")
-    assert "Any node can ask" in cluster.follow(request, "If the name is the node's own")
+    assert "keep it from other nodes" in cluster.follow(request, "If the name is the node's own")
     assert "Any node can ask" in cluster.follow(request, "If the IP is the node's own")
     assert cluster.approves(request, cluster.kubelet("w2", "w2.corp.test", "10.10.0.22"))
+    del cluster.nodes["w1"]
     assert not cluster.third_node_gets("w1.corp.test", "w9.corp.test", "rack.test", "rack-test", "2001:db8::21")
 
 
@@ -608,32 +643,119 @@ def recognizers_are_off(cluster):
 def a_new_name_joins(cluster):
     cluster.policy = {"bootstrap": {"nodeNames": ["w[0-9]"]}}
     request = bootstrap("db.corp")
-    assert "Anyone who has a token" in cluster.follow(request, "allow its name")
-    assert cluster.approves(request, bootstrap("w1"))
-    assert not cluster.approves(bootstrap("db-corp"))
-    cluster.kubelet("db.corp", "10.10.0.21")
-    assert not cluster.approves(bootstrap("db.corp", **OTHER_TOKEN))
+    assert not any(fix.policy for fix in cluster.advice(request).fixes)
+    cluster.follow(request, "If this machine should join")
+    assert cluster.approves(bootstrap("db.corp", **cluster.token), bootstrap("w1"))
+    assert not cluster.approves(request)
+    assert not cluster.approves(bootstrap("db-corp", **cluster.token))
 
 
-@scenario(Reason.NODE_IS_LIVE, Reason.NODE_EXISTS, Reason.REQUEST_TOO_OLD)
+@scenario(Reason.NODE_IS_LIVE, Reason.NODE_EXISTS)
 def a_worker_is_rebuilt(cluster):
-    for ready, mode, age in (("True", "live", 0), ("Unknown", "all", 0), ("Unknown", "live", 1200)):
-        cluster.policy, cluster.world["age"] = {"bootstrap": {"protectNodes": mode}}, age
+    for ready, mode in (("True", "live"), ("Unknown", "all")):
+        cluster.policy = {"bootstrap": {"protectNodes": mode}}
         cluster.kubelet("w1", "10.10.0.21", ready=ready)
-        request = bootstrap("w1")
-        assert "gives its name to anyone who has a token" in cluster.follow(request, "If you are rebuilding")
+        assert "wait" not in str(cluster.advice(bootstrap("w1")))
+        assert "keep its Node" in cluster.follow(bootstrap("w1"), "If you are rebuilding")
+        cluster.kubelet("w1", "10.10.0.21", ready="Unknown")
+        assert cluster.approves(bootstrap("w1", **cluster.token))
+    assert not cluster.approves(bootstrap("w1", **OTHER_TOKEN))
+
+
+@scenario(Reason.NODE_IS_LIVE)
+def a_node_token_comes_before_the_old_machine_is_off(cluster):
+    cluster.kubelet("w1", "10.10.0.21")
+    cluster.follow(bootstrap("w1"), "If you are rebuilding")
+    request = bootstrap("w1", **cluster.token)
+    assert "kubeadm token create" not in str(cluster.advice(request))
+    cluster.follow(request, "shut the old one down")
+    go_silent(cluster, "w1", request)
+    assert cluster.approves(request)
+    assert not cluster.approves(bootstrap("w1"))
+
+
+def go_silent(cluster, name, request):
+    """Just as the request is filed."""
+    since = request["metadata"]["creationTimestamp"]
+    cluster.nodes[name]["status"]["conditions"] = [{"type": "Ready", "status": "Unknown", "lastTransitionTime": since}]
+
+
+@scenario(Reason.NODE_IS_LIVE, Reason.ADDRESS_CONFLICT)
+def a_silent_worker_gives_up_its_name_and_its_ip_by_itself(cluster):
+    for request in (bootstrap("old"), cluster.kubelet("new", "10.10.0.21")):
+        cluster.kubelet("old", "10.10.0.21")
+        go_silent(cluster, "old", request)
+        cluster.world["age"] = 0
+        assert "that ends at" in cluster.evaluate(request).decision.message
+        assert "wait" in cluster.advice(request).fixes[0].text
+        assert not any(fix.policy for fix in cluster.advice(request).fixes)
+        cluster.world["age"] = 600
         assert cluster.approves(request)
-        assert not cluster.approves(bootstrap("w1", **OTHER_TOKEN))
+
+
+@scenario(Reason.NODE_IS_LIVE)
+def a_name_is_too_long_for_a_node_token(cluster):
+    longest, too_long = (".".join(["a" * 60] * 4) + "." + "b" * n for n in (7, 8))
+    for name in (longest, too_long):
+        cluster.kubelet(name, "10.10.0.21")
+    cluster.follow(bootstrap(longest), "If you are rebuilding")
+    request = bootstrap(too_long)
+    assert "kubeadm" not in str(cluster.advice(request))
+    cluster.follow(request, "too long for a node token")
+    assert cluster.approves(request)
+
+
+@scenario(Reason.REQUEST_TOO_OLD)
+def a_join_has_waited_too_long(cluster):
+    cluster.world["age"] = 1200
+    assert "csr-approver approve" not in str(cluster.advice(bootstrap("w1")))
+    cluster.follow(bootstrap("w1"), "restart its kubelet")
+    cluster.follow(bootstrap("w1"), "give it a new token")
+    cluster.world["age"] = 0
+    assert cluster.approves(bootstrap("w1"), bootstrap("w1", **cluster.token))
+
+
+@scenario(Reason.WRONG_NODE_TOKEN, Reason.NOT_AUTHORIZED)
+def a_node_token_is_required_and_is_made_wrongly_twice(cluster):
+    cluster.policy = {"bootstrap": {"requireNodeToken": True}}
+    cluster.follow(bootstrap("w1"), "give it a token for that")
+    for_the_short_name = bootstrap("w1.corp.test", **cluster.token)
+    cluster.follow(for_the_short_name, "--node-name")
+    assert cluster.approves(bootstrap("w1", **cluster.token))
+    without_the_default = bootstrap("w2", groups=["system:bootstrappers", "system:bootstrappers:node:w2"])
+    assert "grant the role" not in str(cluster.advice(without_the_default))
+    cluster.follow(without_the_default, "make one with both")
+    assert cluster.approves(bootstrap("w2", **cluster.token))
+    assert not cluster.approves(for_the_short_name)
+
+
+@scenario(Reason.JOIN_IN_PROGRESS)
+def a_kubelet_restarts_while_it_joins(cluster):
+    first, second = (bootstrap("w1", key=ec.generate_private_key(ec.SECP256R1())) for _ in range(2))
+    first["metadata"]["resourceVersion"], second["metadata"]["resourceVersion"] = "1", "2"
+    cluster.world["csrs"] = FAILING
+    cluster.follow(second, "Check that the API server answers")
+    cluster.world["csrs"] = [first, second]
+    cluster.follow(first, "Only its newest request counts")
+    assert cluster.approves(second)
+    first["status"] = {"conditions": [{"type": "Approved", "status": "True"}]}
+    assert "compromised-node.md" in cluster.follow(second, "someone else now has this node's identity")
+    cluster.follow(second, "The hold ends by itself")
+    cluster.world["age"] = 121
+    assert cluster.approves(second)
 
 
 @scenario(Reason.NODE_IS_CONTROL_PLANE)
-def a_control_plane_node_rejoins_after_its_certificate_expired(cluster):
+def a_control_plane_node_is_rebuilt(cluster):
     later, request = cluster.kubelet("cp-1", VIP, ready="Unknown", labels=CONTROL_PLANE), bootstrap("cp-1")
-    text = cluster.follow(request, "approve its request by hand")
-    assert "kubeadm join --control-plane then restores its label" in text
-    assert "does not rejoin by itself" in text
-    assert cluster.approves(request, later)
-    assert not cluster.approves(bootstrap("cp-1", **OTHER_TOKEN))
+    advice = cluster.advice(request)
+    assert "has expired, follow docs/guides/recovery.md" in advice.fixes[0].text
+    assert not re.search("reset|wait|delete node", str(advice))
+    cluster.follow(request, "If you are rebuilding")
+    assert cluster.approves(bootstrap("cp-1", **cluster.token), later)
+    assert not cluster.approves(request)
+    cluster.follow(request, "If you cannot make a token")
+    assert cluster.approves(request)
 
 
 @scenario(Reason.NODE_IS_LIVE)
@@ -696,10 +818,13 @@ def something_else_than_a_kubelet_files_the_request(cluster):
 
 @scenario(Reason.EXPIRATION_TOO_LONG)
 def a_longer_life_is_wanted(cluster):
-    request = renewal("w1", expirationSeconds=10**8)
+    cluster.policy = {"maxExpirationSeconds": 3600}
+    request, decades = renewal("w1", expirationSeconds=7200), renewal("w1", expirationSeconds=10**9)
     assert "Any node can then" in cluster.follow(request, "raise the limit")
-    assert cluster.approves(request)
-    assert not cluster.approves(renewal("third", expirationSeconds=10**8 + 1))
+    assert not any(fix.policy for fix in cluster.advice(decades).fixes)
+    cluster.follow(decades, "approve it by hand")
+    assert cluster.approves(request, decades)
+    assert not cluster.approves(renewal("third", expirationSeconds=7201))
 
 
 @scenario(Reason.RULE_ERROR, Reason.RULE_FAILED)
@@ -748,7 +873,8 @@ def test_following_the_advice(function, reasons):
     assert cluster.followed == reasons
 
 
-def test_every_reason_code_has_a_scenario():
+def test_every_reason_code_has_an_entry_and_a_scenario():
+    assert set(REASONS) == set(Reason)
     assert {reason for param in SCENARIOS for reason in param.values[1]} == set(Reason)
 
 
@@ -756,6 +882,7 @@ LIES = {
     "the VIP": ({}, ["w1", "10.10.0.21", VIP]),
     "the VIP, where the certificate lists the worker": ({}, ["listed", "10.10.0.31", VIP]),
     "the API server's name": ({}, ["listed", "api.example.com"]),
+    "the API server's name, by a node that is named after it": ({}, ["api", "api.example.com", "10.10.0.21"]),
     "a name under the wildcard": ({}, ["w1", "api.wild.example"]),
     "a Service's name": ({}, ["w1", "webhook.ns.svc"]),
     "the Service's IP beside a name under a wildcard": ({}, ["w1.wild.example", "10.10.0.21", "10.96.0.1"]),
@@ -789,6 +916,47 @@ def test_no_advised_policy_lines_give_a_lying_worker_what_it_asks_for(policy, ad
     assert cluster.outcome(lie) == "deny"
 
 
+UNKNOWNS = {
+    "the API server's certificate": {"api": FAILING},
+    "its EndpointSlice": {"endpoints": FAILING},
+    "its EndpointSlice, as in files": {"endpoints": None},
+    "anything of it, behind a proxy": {"api": ("proxy.example.com",)},
+    "the Services": {"services": FAILING},
+    "the ServiceCIDRs": {"service_cidrs": FAILING},
+}
+MACHINES = {"machines": {"enabled": True}}
+FIXABLE = {
+    "a foreign name": ({}, ["w1", "mgmt-w1"]),
+    "loopback's name": ({}, ["localhost"]),
+    "a neighbour's IP": ({}, ["w1", "10.10.0.21", "198.51.100.7"]),
+    "a name outside the patterns": ({"serving": {"dnsNames": ["{node}"]}}, ["w1", "w1.corp.test"]),
+    "an IP outside the ranges": ({"serving": {"ipRanges": ["10.9.0.0/24"]}}, ["w1", "10.10.0.21"]),
+    "an IP outside the inventory": ({"serving": {"inventory": {"w1": ["w1"]}}}, ["w1", "10.10.0.21"]),
+    "an IP that its Machine lacks": (MACHINES, ["w1", "100.64.0.21"]),
+    "no Machine": (MACHINES, ["w9"]),
+}
+
+
+@pytest.mark.parametrize("unknown", **table(UNKNOWNS))
+@pytest.mark.parametrize(("policy", "addresses"), **table(FIXABLE))
+def test_an_unknown_fact_earns_no_advice_that_loosens_the_policy(policy, addresses, unknown):
+    cluster = Cluster()
+    cluster.policy, cluster.world["machines"] = policy, [machine("w1", "10.10.0.21")]
+    cluster.kubelet("w2", "10.10.0.22", "198.51.100.7")
+    request = cluster.kubelet(addresses[0], *addresses)
+    assert any(fix.policy for fix in cluster.advice(request).fixes)
+    cluster.world |= unknown
+    assert not any(fix.policy or fix.loosens_if for fix in cluster.advice(request).fixes)
+
+
+def test_an_ip_in_the_service_cidr_is_not_offered_for_the_ranges():
+    cluster = Cluster()
+    cluster.policy = {"deny": "rejected", "serving": {"ipRanges": ["10.10.0.0/24"]}}
+    cluster.world["service_cidrs"] = ("10.96.0.0/12",)
+    assert not any(fix.policy for fix in cluster.advice(cluster.kubelet("w1", "10.96.0.53")).fixes)
+    assert cluster.followed == {Reason.IP_NOT_ALLOWED}
+
+
 def test_a_workers_name_in_the_certificate_is_not_offered_to_the_control_plane():
     cluster = Cluster()
     kubekey(cluster)
@@ -800,8 +968,7 @@ def test_a_workers_name_in_the_certificate_is_not_offered_to_the_control_plane()
 @pytest.mark.parametrize("name", ["y", "1e3"])
 def test_advised_policy_lines_quote_a_name_that_helm_would_misread(name):
     cluster = Cluster()
-    cluster.policy = {"bootstrap": {"nodeNames": ["w1"]}}
-    assert f"nodeNames: [w1, '{name}']" in str(cluster.advice(bootstrap(name)))
+    assert f"'{name}': ['{name}', ldap]" in str(cluster.advice(cluster.kubelet(name, name, "ldap")))
 
 
 def test_a_request_for_just_a_neighbours_ip_gets_no_policy_lines():
@@ -846,7 +1013,7 @@ def test_the_advice_for_many_nodes_becomes_one():
     cluster.policy = {"serving": {"ipRanges": ["10.9.0.0/24"]}}
     requests = [cluster.kubelet(f"w{n}", f"10.10.1.{n}") for n in range(30)]
     advice = combine([cluster.advice(request) for request in requests])
-    assert len(advice.fixes[1].commands) == 30
+    assert len(advice.fixes[-1].commands) == 30
     assert str(advice).endswith("# and 22 more")
     cluster.apply(advice, "If the IP is the node's own")
     assert cluster.approves(*requests, cluster.kubelet("old", "10.9.0.1"))

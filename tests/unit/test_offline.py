@@ -104,6 +104,38 @@ def test_a_node_has_its_newest_request_of_each_kind_explained():
     assert {item["name"] for item in explained(*objects, arguments=["--node", "n1"])["items"]} == {"newer", "join"}
 
 
+def filed(csr, day, *states):
+    csr["metadata"]["creationTimestamp"] = f"2026-01-{day:02}T00:00:00Z"
+    return csr | {"status": {"conditions": [{"type": state} for state in states]}}
+
+
+def test_an_old_pending_csr_hides_neither_a_newer_one_nor_the_other_signers():
+    objects = (
+        filed(bootstrap("n1", "abandoned"), 1),
+        filed(bootstrap("n1", "someone-else", username="system:bootstrap:zzzzzz"), 2),
+        filed(bootstrap("n1", "join"), 3, "Approved"),
+        filed(serving("n1", "n1", name="denied"), 4, "Denied"),
+    )
+    items = explained(*objects, arguments=["--node", "n1"])["items"]
+    assert [item["name"] for item in items] == ["someone-else", "join", "denied"]
+
+
+def test_a_join_that_worked_is_not_held_against_the_node_that_it_made():
+    join = filed(bootstrap("n1"), 1, "Approved")
+    assert explained(join, filed(node("n1"), 2) | {"status": node("n1")["status"]})["ifAllowed"]["verdict"] == "approve"
+
+
+def test_files_earn_no_policy_lines_for_a_serving_request(tmp_path):
+    """Nothing in them shows that this name is the API server's."""
+    (tmp_path / "policy.yaml").write_text("serving: {apiServerAddresses: [10.96.0.1]}")
+    objects = serving("n1", "n1", "api.example.com"), node("n1", "n1", "api.example.com")
+    for arguments in ([], ["--policy", tmp_path / "policy.yaml"]):
+        found = explained(*objects, arguments=arguments)
+        assert found["ifAllowed"]["reason"] == "ForeignName"
+        assert "run this against the cluster" in found["advice"]
+        assert not any(fix["policy"] for fix in found["fixes"])
+
+
 @pytest.mark.parametrize("conditions", [[], [{"type": "Denied"}]])
 def test_advice_for_an_unknown_fact_is_about_the_files(conditions):
     advice = explained(CSR | {"status": {"conditions": conditions}})["advice"]

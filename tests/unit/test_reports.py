@@ -1,4 +1,4 @@
-"""`preflight` and `suggest-policy` on the inputs in tests/cases/reports."""
+"""The commands on the inputs in tests/cases/reports."""
 
 import json
 import re
@@ -54,8 +54,32 @@ def test_a_node_that_no_longer_reports_is_told_to_go_and_is_given_no_address(run
 
 
 def test_two_nodes_on_one_host_are_named_as_an_honest_case(run):
-    (fix,) = (fix for fix in fixes(run("preflight -f virtual-kubelet.yaml -ojson")) if fix["policy"])
-    assert "one host" in fix["text"]
+    offered = fixes(run("preflight -f virtual-kubelet.yaml -ojson"))
+    (fix,) = (fix for fix in offered if "one host" in fix["text"])
+    assert "run this against the cluster" in fix["text"]
+    assert not any(fix["policy"] for fix in offered)
+
+
+def test_a_load_balancer_may_publish_the_one_worker_that_runs_its_pod(run, tmp_path):
+    assert run("preflight -f lb-one-node.yaml").exit_code == 0
+    elsewhere = (CASES / "reports/lb-one-node.yaml").read_text().replace("nodeName: worker-1", "nodeName: worker-2")
+    (tmp_path / "elsewhere.yaml").write_text(elsewhere)
+    (cause,) = only_cluster(run(f"preflight -f {tmp_path}/elsewhere.yaml -ojson"))["causes"]
+    assert (cause["reason"], cause["nodes"]) == ("ServiceAddress", ["worker-1"])
+
+
+def test_a_node_local_proxys_request_is_held_and_named_as_an_honest_case(run):
+    found = json.loads(run("explain -f edge-proxy.yaml -ojson").stdout)
+    assert (found["ifAllowed"]["verdict"], found["ifAllowed"]["reason"]) == ("hold", "ReservedAddress")
+    assert "OpenYurt" in found["fixes"][0]["text"]
+    assert "--node-ip" not in found["advice"]
+    assert "fresh read" not in json.dumps(found["findings"])  # It is not on its way to a denial as stale.
+
+
+def test_a_person_whom_the_signer_refused_must_file_again(run):
+    advice = json.loads(run("explain -f person-refused.yaml -ojson").stdout)["advice"]
+    assert "must file it again with a signer that fits" in advice
+    assert "kubelet asks again" not in advice
 
 
 def test_a_scale_sets_pattern_counts_in_base_36(run):
@@ -68,7 +92,7 @@ def test_a_scale_sets_pattern_counts_in_base_36(run):
 
 def test_a_helmrelease_among_other_documents_is_converted(run):
     policy = yaml.safe_load(run("suggest-policy --from-postfinance helmrelease-two-docs.yaml").stdout)
-    assert policy["serving"] == {"dnsNames": [r"(?-i)^metal-\d$"]}
+    assert policy["rules"][0]["expression"] == r'request.dnsNames.all(n, n.matches(r"^metal-\d$"))'
 
 
 def test_the_value_that_the_conversion_points_to_is_one_of_our_charts(run):

@@ -1,12 +1,12 @@
-"""Advice on who may ask for a certificate, and under which node's name."""
+"""Advice on who may ask for a certificate, and for how long."""
 
 import re
 from collections.abc import Iterator
 
-from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand, pasteable_name
+from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand, loosening, pasteable_name
+from csr_approver.commands.advice.node_token import with_node_token
 from csr_approver.core.checks.case import Case
-from csr_approver.core.node import Node
-from csr_approver.core.patterns import literal
+from csr_approver.core.node_token import token_names
 from csr_approver.core.policy import Policy
 from csr_approver.core.recognizers import why_not_by_hand
 from csr_approver.core.request import NODES_GROUP, Request
@@ -14,6 +14,11 @@ from csr_approver.facts.reviews import grant_commands
 
 _TOKEN_USER = re.compile(r"system:bootstrap:([a-z0-9]{6})")
 _TOKEN_GROUP = re.compile(r"system:bootstrappers(:[a-z0-9:-]+)?")
+
+NODE_BLOCKED = (
+    "Nothing, while the node is to stay locked out: docs/guides/compromised-node.md has the remaining steps. Give "
+    "the rebuilt machine a new name, since a certificate that was issued for this one stays valid until it expires."
+)
 
 
 def approve_if_known(request: Request) -> Fix:
@@ -63,8 +68,8 @@ def _wrong_user_name(request: Request) -> Iterator[Fix]:
             "deny",
             request,
             "The node was renamed, if its kubelet still has the certificate for an old name. Give it the old name back "
-            "with the kubelet's --hostname-override, or bootstrap it again with a token (kubeadm reset, then kubeadm "
-            "join). Grant no role for this, since any node could then get any name. Deny this request:",
+            "with the kubelet's --hostname-override. If it is a worker, you can instead bootstrap it again as a new "
+            "node. Grant no role for this, since any node could then get any name. Deny this request:",
         )
     yield Fix(
         "If the kubelet logs in with a cloud identity, correct the user name that this is mapped to: it must be "
@@ -83,46 +88,35 @@ def not_authorized(case: Case) -> Iterator[Fix]:
             commands=grant_commands(subresource, NODES_GROUP),
         )
     elif requester.is_node and requester.username == case.x509.common_name:
-        yield Fix(
-            "This is a renewal, but the recognizer for renewals is off. Turn it on in the policy:",
+        yield loosening(
+            "If renewals should be approved here",
+            "turn their recognizer on in the policy. This is one, and the recognizer for renewals is off:",
             {"recognizers": ["self-renewal", *case.policy.recognizers]},
         )
     elif request.has_wrong_user_name:
         yield from _wrong_user_name(request)
     else:
+        if token_names(requester) and case.recognizer == "node-client":
+            yield with_node_token(case, "If this node token was made without kubeadm's own group, make one with both")
         yield approve_if_known(request)
         groups = [group for group in requester.groups if _TOKEN_GROUP.fullmatch(group)]
-        if groups and case.recognizer == "node-client":
-            yield Fix(
-                "If every token of this group should add nodes, grant the role. Anyone who has such a token can then "
-                "join:",
+        if groups and case.recognizer == "node-client" and not token_names(requester):
+            yield loosening(
+                "If every token of this group should add nodes",
+                "grant the role. Anyone who has such a token can then join:",
                 commands=grant_commands(subresource, max(groups, key=len)),
             )
         yield deny_if_unexpected(request)
 
 
-def name_not_allowed(case: Case) -> Iterator[Fix]:
-    yield Fix(
-        "If this machine should join, rename it or allow its name in the policy. Anyone who has a token can ask for "
-        "that name until the Node is live:",
-        {"bootstrap": {"nodeNames": [*case.policy.bootstrap.node_names, literal(case.node_name)]}},
-    )
-    yield deny_if_unexpected(case.request)
-
-
-def name_is_protected(case: Case) -> Iterator[Fix]:
-    if isinstance(case.node, Node) and case.node.live:
-        yield Fix(
-            "The Node still reports. kubeadm join stops before it files a request under a Ready Node's name, so to "
-            "rebuild with kubeadm, shut the old machine down, wait until its status is Unknown, and then join."
+def expiration_too_long(case: Case) -> Iterator[Fix]:
+    yield Fix("Ask again for a shorter time.")
+    asked = case.request.expiration_seconds
+    if asked is not None and asked <= Policy().max_expiration_seconds:
+        yield loosening(
+            "If the policy's limit is too low",
+            "raise the limit. Any node can then ask for as long:",
+            {"maxExpirationSeconds": asked},
         )
-    delete = "Deleting the Node also works, but gives its name to anyone who has a token."
-    if case.is_control_plane:
-        delete += " kubeadm join --control-plane then restores its label; with other tools, you may have to."
-    yield by_hand(
-        "approve",
-        case.request,
-        f"If you are rebuilding or rejoining this machine, approve its request by hand. {delete} On kubeadm, a kubelet "
-        "whose certificate has expired does not rejoin by itself; it needs a new token.",
-    )
-    yield deny_if_unexpected(case.request)
+    else:  # The requester chose the number, so it is never offered as a limit above the default one.
+        yield approve_if_known(case.request)

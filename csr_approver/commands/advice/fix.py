@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import indent
 from typing import Any
 
@@ -25,14 +25,35 @@ class Fix:
     policy: Mapping[str, Any] = field(default_factory=dict)
     commands: tuple[str, ...] = ()
     needs_csr: bool = False  # Its commands act on the CSR, so it must have been filed.
+    loosens_if: str = ""  # Set by `loosening`: the condition that the text starts with.
+    place: tuple[str, ...] = ()  # The keys that the policy stands under in the chart's values; none in a policy file.
+
+    def __post_init__(self) -> None:
+        assert self.loosens_if or not self.policy, "a Fix with policy lines is made by `loosening`"
 
     def __str__(self) -> str:
         lines = list(self.commands[:_MOST_COMMANDS])
         if len(self.commands) > _MOST_COMMANDS:
             lines.append(f"# and {len(self.commands) - _MOST_COMMANDS} more")
         if self.policy:
-            lines += yaml.dump(dict(self.policy), Dumper=_PolicyDumper, width=100).splitlines()
+            lines += self._policy_lines()
         return "\n".join([self.text, *(indent(line, "    ") for line in lines)])
+
+    def _policy_lines(self) -> list[str]:
+        document = dict(self.policy)
+        for key in reversed(self.place):
+            document = {key: document}
+        first, *rest = yaml.dump(document, Dumper=_PolicyDumper, width=100).splitlines()
+        if self.place:  # Of two `policy:` keys in one file, Helm would silently drop the first.
+            first += "  # Merge this into the chart's values."
+        return [first, *rest]
+
+
+def loosening(
+    condition: str, action: str, policy: Mapping[str, Any] | None = None, commands: tuple[str, ...] = ()
+) -> Fix:
+    """A way out after which the checks let more through. `advise` withholds it while any fact is unknown."""
+    return Fix(f"{condition}, {action}", policy or {}, commands, loosens_if=condition)
 
 
 @dataclass(frozen=True)
@@ -58,11 +79,12 @@ def combine(group: Sequence[Advice]) -> Advice:
     fixes = []
     for same in zip(*(advice.fixes for advice in group), strict=True):
         commands = dict.fromkeys(command for fix in same for command in fix.commands)
-        fixes.append(Fix(same[0].text, _combined("", [fix.policy for fix in same]), tuple(commands)))
+        fixes.append(replace(same[0], policy=_combined("", [fix.policy for fix in same]), commands=tuple(commands)))
     return Advice(tuple(fixes))
 
 
 def _combined(key: str, values: list[Any]) -> Any:
+    """One value for this policy key that serves each request: the union of lists, or the largest number."""
     if isinstance(values[0], Mapping):
         by_key: dict[str, list[Any]] = {}
         for mapping in values:

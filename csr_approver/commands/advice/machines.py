@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from csr_approver.commands.advice.access import approve_if_known, deny_if_unexpected
 from csr_approver.commands.advice.addresses import deny_if_compromised
-from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand
+from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand, loosening
 from csr_approver.core.addresses import parse_ip
 from csr_approver.core.checks import machines, neighbours
 from csr_approver.core.checks.case import Case
@@ -20,13 +20,14 @@ MACHINES_UNKNOWN = (
 
 
 def _known(found: list[Machine] | Unknown) -> list[Machine]:
-    return [] if isinstance(found, Unknown) else found
+    assert not isinstance(found, Unknown), "the check has failed on these"
+    return found
 
 
 def _add_domains(case: Case, domains: list[str]) -> Fix:
-    return Fix(
-        "If the domain is your nodes' own, list it in the policy. Each node can then have its Machine's short names "
-        "with or without it:",
+    return loosening(
+        "If the domain is your nodes' own",
+        "list it in the policy. Each node can then have its Machine's short names with or without it:",
         {"machines": {"domains": list(dict.fromkeys([*case.policy.machines.domains, *domains]))}},
     )
 
@@ -38,26 +39,28 @@ def no_machine(case: Case) -> Iterator[Fix]:
     if domain := next(filter(None, (machine.domain_of(name) for machine in near)), ""):
         yield _add_domains(case, [domain])
     elif its_own and (template := name_template(its_own, name)):
-        yield Fix(
-            "If your provider names every host so, as Hetzner's does for bare metal, give the form in the policy:",
+        yield loosening(
+            "If your provider names every host so, as Hetzner's does for bare metal",
+            "give the form in the policy:",
             {"machines": {"nodeNames": [*case.policy.machines.node_names, template]}},
         )
     elif its_own:
         yield Fix(
-            "A Machine's nodeRef is this Node, but the Machine lacks its name, and a node can steer a nodeRef. Name "
-            "each host after its Machine in the bootstrap configuration, and let Cluster API replace the Machines. "
-            "Do not exempt such names: anyone who has a token could invent one."
+            "A Machine's nodeRef is this Node, but the Machine has another name. A node can influence a nodeRef, so "
+            "only the name counts. Name each host after its Machine in the bootstrap configuration, and let Cluster "
+            "API replace the Machines. Do not exempt such names: anyone who has a token could invent one."
         )
     else:
         yield Fix(
-            "It is judged again when a Machine gets this name. A provider that lists a host's name only after it has "
-            "joined, as Metal3 does, and Azure for Windows, never gets that far: name each host after its Machine, or "
-            "give the form in machines.nodeNames. If no node of this cluster finds its Machine, correct "
-            "machines.namespace and machines.clusterName."
+            "It is judged again when a Machine gets this name. Some providers, such as Metal3 and Azure for Windows, "
+            "write a host's name into its Machine only after it has joined. With those, name each host after its "
+            "Machine. If no node of this cluster finds its Machine, correct machines.namespace and "
+            "machines.clusterName."
         )
-        yield Fix(
-            "If the node has no Machine by design, as in a pool, exempt its name in the policy. Anyone who has a token "
-            "can then ask for that name, and no Machine limits its addresses:",
+        yield loosening(
+            "If the node has no Machine by design, as in a pool",
+            "exempt its name in the policy. Anyone who has a token can then ask for that name, and no Machine limits "
+            "its addresses:",
             {"machines": {"exempt": [*case.policy.machines.exempt, literal(name)]}},
         )
     yield deny_if_unexpected(case.request)
@@ -65,8 +68,12 @@ def no_machine(case: Case) -> Iterator[Fix]:
 
 def name_template(machine: Machine, name: str) -> str:
     """The entry of machines.nodeNames that makes this name from one of the Machine's; empty if there is none."""
-    own = max((own for own in machine.names if f"-{own}-" in f"-{name}-"), key=len, default="")
-    return own and f"-{name}-".replace(f"-{own}-", f"-{MACHINE_PLACEHOLDER}-", 1)[1:-1]
+    padded = f"-{name}-"  # so that the Machine's name is found only as whole words
+    inside = [own for own in machine.names if f"-{own}-" in padded]
+    if not inside:
+        return ""
+    longest = max(inside, key=len)
+    return padded.replace(f"-{longest}-", f"-{MACHINE_PLACEHOLDER}-", 1)[1:-1]
 
 
 def several_machines(case: Case) -> Iterator[Fix]:
@@ -113,16 +120,16 @@ def request_before_machine(case: Case) -> Iterator[Fix]:
 def address_not_on_machine(case: Case) -> Iterator[Fix]:
     (machine,) = _known(machines.machines_of(case, case.node_name))
     missing, contested = machines.lacking(case, machine), neighbours.conflicts(case)
+    yield Fix("If the node should not have the address, correct the kubelet's --node-ip or --hostname-override.")
     if domains := list(filter(None, map(machine.domain_of, missing))):
         yield _add_domains(case, domains)
     ips = [address for address in missing if parse_ip(address)]
     if ips and not machine.has_ip:
         yield Fix("The Machine lists no IP yet, so wait. If that lasts, read the infrastructure provider's log.")
     elif ips and not isinstance(contested, Unknown) and contested.keys().isdisjoint(ips):
-        yield Fix(
-            "If the IP is the node's own, on a network that the provider does not know, such as a VPN, allow it or its "
-            "range in the policy. Any node can then ask for it while no live Node has it:",
+        yield loosening(
+            "If the IP is the node's own, on a network that the provider does not know, such as a VPN",
+            "allow it or its range in the policy. Any node can then ask for it while no other Node has it:",
             {"machines": {"extraRanges": [*case.policy.machines.extra_ranges, *ips]}},
         )
-    yield Fix("If the node should not have the address, correct the kubelet's --node-ip or --hostname-override.")
     yield deny_if_compromised(case)

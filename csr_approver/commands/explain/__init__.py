@@ -85,24 +85,29 @@ async def _explain(name: str | None, node: str | None, snapshot: Snapshot) -> li
     requests = await snapshot.requests()
     if node:
         return await explain_all(snapshot, _newest(requests, node))
-    chosen = _pending_or_all(requests)
-    if decided := [request.name for request in requests if request.states and not chosen[0].states]:
+    pending = [request for request in requests if not request.states]
+    decided = [request.name for request in requests if request.states]
+    if pending and decided:
         output.warning(f"skipped {counted(len(decided), 'decided CSR')}: {listed(decided)}; name one to explain it")
-    return await explain_all(snapshot, chosen)
-
-
-def _pending_or_all(requests: Sequence[Request]) -> Sequence[Request]:
-    return [request for request in requests if not request.states] or requests
+    return await explain_all(snapshot, pending or requests)
 
 
 def _newest(requests: Sequence[Request], node: str) -> list[Request]:
-    """One for each signer, since a kubelet that waits asks for the same again every 15 minutes."""
+    """The newest for each signer, and each other requester's newest if that is still pending. The oldest first.
+
+    A kubelet that waits asks for the same again every 15 minutes, so its older requests say nothing new.
+    """
     if not (own := [request for request in requests if request.concerns(node)]):
         raise ConfigError(
             f"there is no CSR for the node {shown(node)}, or from it. Kubernetes deletes one an hour after it is "
             "decided; `csr-approver certificates` shows what each node has"
         )
-    return list({request.signer: request for request in _pending_or_all(own)}.values())
+    # Times are in whole seconds. Of two from one second, the pending one counts as the newer.
+    own.sort(key=lambda request: (request.created, not request.states))
+    of_signers = {request.signer: request for request in own}
+    of_requesters = {(request.signer, request.requester.username): request for request in own}
+    newest = [request for request in of_requesters.values() if not request.states or request in of_signers.values()]
+    return sorted(newest, key=lambda request: request.created)
 
 
 def _print_unreadable(error: UnreadableError, name: str | None, output_format: Format) -> None:
@@ -116,8 +121,8 @@ def _print_unreadable(error: UnreadableError, name: str | None, output_format: F
 
 
 def _to_json(explained: list[Explanation]) -> Json:
-    """Several CSRs still give a top-level verdict and reason: those of the first that is held, if one is."""
+    """Several CSRs still give a top-level verdict and reason: those of the first that is held, or else stuck."""
     if len(explained) == 1:
         return explained[0].to_json()
-    first = min((one.decision for one in explained), key=lambda decision: decision.verdict is not Verdict.HOLD)
-    return {"verdict": first.verdict, "reason": first.reason, "items": [one.to_json() for one in explained]}
+    first = min(explained, key=lambda one: (one.decision.verdict is not Verdict.HOLD, not one.is_stuck)).verdict
+    return {"verdict": first["verdict"], "reason": first["reason"], "items": [one.to_json() for one in explained]}

@@ -2,31 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from csr_approver.commands.advice import Advice, Fix, advise
+from csr_approver.commands.advice.table import REASONS
 from csr_approver.commands.files import as_far_as_files_tell
 from csr_approver.commands.results import node_of, verdict_json
-from csr_approver.commands.snapshot import REVIEWS_ALLOWED, Snapshot
+from csr_approver.commands.snapshot import OVERDUE_SECONDS, REVIEWS_ALLOWED, Snapshot
 from csr_approver.core.decision import Decision, Evaluation, Verdict
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import Request
+from csr_approver.facts.other_approvers import look_back
+from csr_approver.facts.source import Source
 from csr_approver.kube.client import Json
 from csr_approver.observe.audit import encode_facts
+from csr_approver.tasks import in_parallel
 from csr_approver.text import timestamp
 
-# The usual advice for an unknown fact is about a connection.
-_ADD_TO_THE_FILES = {
-    Reason.NODES_UNKNOWN: "Pass the Nodes too, with another -f: `kubectl get nodes -o yaml` prints them.",
-    Reason.MACHINES_UNKNOWN: "Pass the Machines too, with another -f, and name their cluster in the policy.",
-}
+_AT_ONCE = 32
+_IF_STUCK = Fix(
+    "The controller is down, or has another policy. Run `csr-approver status`, which says why and what to do."
+)
 
 
 @dataclass(frozen=True)
 class Explanation:
     snapshot: Snapshot
     request: Request  # as it stands
-    evaluation: Evaluation  # of that request as if it were pending
+    evaluation: Evaluation  # of that request as if it were pending: now, or for an approved one, at its approval
     nodes_in_files: int | None = None
     # Files cannot answer the access review. These are what would follow if it passed, and what stays unknown even so.
     if_allowed: Decision | None = None
@@ -37,8 +41,24 @@ class Explanation:
         return self.evaluation.decision
 
     @property
+    def is_stuck(self) -> bool:
+        """Whether the policy approves it, and a controller that is at work would have done so long ago."""
+        is_waiting = self.decision.verdict is Verdict.APPROVE and not self.request.states
+        return is_waiting and self.evaluation.now - self.request.created > OVERDUE_SECONDS
+
+    @property
+    def verdict(self) -> Json:
+        """With its reason and message. A stuck CSR has the same ones as in `status`."""
+        if self.is_stuck:
+            stuck = {"reason": "NotApproved", "message": "the policy approves it, but nothing has acted on that"}
+            return verdict_json(self.decision) | stuck
+        return verdict_json(self.decision)
+
+    @property
     def state(self) -> str:
-        return ",".join([*self.request.states, "Issued"] if self.request.issued else self.request.states) or "Pending"
+        """As kubectl shows it."""
+        issued = ["Issued"] if self.request.issued else []
+        return ",".join([*self.request.states, *issued]) or "Pending"
 
     @property
     def conditions(self) -> list[Json]:
@@ -51,23 +71,32 @@ class Explanation:
     @property
     def advice(self) -> Advice:
         """For files, it fits the verdict that would follow the review."""
-        found, request, decision = self.request, self.evaluation.request, self.if_allowed or self.decision
-        if self.snapshot.files:
-            if decision.reason in _ADD_TO_THE_FILES and (not found.states or "Denied" in found.states):
-                return Advice((Fix(_ADD_TO_THE_FILES[decision.reason]),))
-            if decision.verdict is Verdict.APPROVE and not found.states:
-                when = "Once it is filed, run" if self.is_unfiled else "Run"
-                return Advice((Fix(f"{when} `explain` against the cluster, which can settle what is unknown here."),))
+        if self.is_stuck:
+            return Advice((_IF_STUCK,))
+        decision = self.if_allowed or self.decision
+        if self.snapshot.files and (text := self._advice_about_the_files(decision)):
+            return Advice((Fix(text),))
+        request = self.evaluation.request
         if self.is_unfiled:
             request = replace(request, name="")  # It is in no cluster, so no command can name it.
-        return advise(replace(self.evaluation, request=request, decision=decision), found)
+        evaluation = replace(self.evaluation, request=request, decision=decision)
+        return advise(evaluation, self.request, self.snapshot.policy_place)
+
+    def _advice_about_the_files(self, decision: Decision) -> str:
+        """Empty unless the next step is to supply what the files lack."""
+        if self.request.approval:
+            return ""
+        if decision.verdict is Verdict.APPROVE and not self.request.states:
+            when = "Once it is filed, run" if self.is_unfiled else "Run"
+            return f"{when} `explain` against the cluster, which can settle what is unknown here."
+        return REASONS[decision.reason].advice_for_files
 
     def to_json(self) -> Json:
         request, decision, advice, supposed = self.request, self.decision, self.advice, self.if_allowed
         return {
             "name": request.name,
             "node": node_of(request),
-            **verdict_json(decision),
+            **self.verdict,
             "advice": str(advice),
             "fixes": advice.to_json(),
             "ifAllowed": supposed and verdict_json(supposed) | {"unknownChecks": self.unknown_checks},
@@ -87,9 +116,16 @@ class Explanation:
 
 
 async def explain_all(snapshot: Snapshot, requests: Sequence[Request]) -> list[Explanation]:
-    evaluations = await snapshot.evaluate(map(Request.as_if_pending, requests))
+    evaluations = await in_parallel(partial(_evaluate, snapshot), requests, _AT_ONCE)
     explained = [Explanation(snapshot, *pair) for pair in zip(requests, evaluations, strict=True)]
     return [await _from_files(one) for one in explained] if snapshot.files else explained
+
+
+async def _evaluate(snapshot: Snapshot, request: Request, *replacing: Source) -> Evaluation:
+    if request.approval:  # Judged now, every join that worked would be held, since its own Node has the name.
+        return await look_back(request, snapshot.policy, (await snapshot.sources()).replacing(*replacing))
+    (evaluation,) = await snapshot.evaluate([request.as_if_pending()], *replacing)
+    return evaluation
 
 
 async def _from_files(explained: Explanation) -> Explanation:
@@ -97,7 +133,7 @@ async def _from_files(explained: Explanation) -> Explanation:
     explained = replace(explained, nodes_in_files=len(await snapshot.nodes()))
     if actual.decision.reason is not Reason.REVIEW_UNANSWERED:
         return explained
-    (supposed,) = await snapshot.evaluate([actual.request], REVIEWS_ALLOWED)
+    supposed = await _evaluate(snapshot, explained.request, REVIEWS_ALLOWED)
     # The checks are shown as they went, but the review stays unknown.
     findings = (*actual.decision.findings, *supposed.decision.findings[1:])
     decision = replace(actual.decision, findings=findings, rule_input=supposed.decision.rule_input)

@@ -43,7 +43,7 @@ def _print_request(one: Explanation) -> None:
     request, x509 = one.request, one.request.x509
     rows = [
         ("CSR", request.name),
-        ("State", f"{one.state}, and judged here as if it were pending" if request.states else one.state),
+        ("State", _state(one)),
         *(("Condition", f"{c['type']}: {c['reason']}: {c['message']}") for c in one.conditions),
         ("Created", timestamp(request.created)),
         ("Signer", request.signer),
@@ -59,13 +59,24 @@ def _print_request(one: Explanation) -> None:
     output.table([*rows, *_grounds(one)], gap=2)
 
 
+def _state(one: Explanation) -> str:
+    if one.request.approval:
+        return f"{one.state}, and judged here as of its approval"
+    if one.request.states:
+        return f"{one.state}, and judged here as if it were pending"
+    return one.state
+
+
 def _grounds(one: Explanation) -> list[tuple[str, str]]:
     rows = [("Policy", str(one.snapshot.policy_used))]
     if (nodes := one.nodes_in_files) is not None:
         rows.append(("Nodes", f"{nodes} in the files, taken to be all that there are" if nodes else "none"))
     if one.is_unfiled:
-        supposed = "the node itself if there are SANs, else a joining machine's bootstrap token"
-        rows.append(("Supposed", f"where a manifest or PEM does not say who asks, or when: {supposed}, just now"))
+        supposed = (
+            "where a manifest or PEM does not say who asks, or when, it is taken as filed just now: by the node itself "
+            "if it has SANs, and with a bootstrap token if not"
+        )
+        rows.append(("Supposed", supposed))
     return rows
 
 
@@ -84,8 +95,8 @@ def _print_checks(one: Explanation) -> None:
 
 
 def _print_verdict(one: Explanation) -> None:
-    decision = one.decision
-    rows = [("Verdict", str(decision.verdict)), ("Reason", f"{decision.reason}: {decision.message}")]
+    verdict = one.verdict
+    rows = [("Verdict", str(verdict["verdict"])), ("Reason", f"{verdict['reason']}: {verdict['message']}")]
     if supposed := one.if_allowed:
         is_open = supposed.verdict == "approve" and one.unknown_checks
         proviso = f", unless {' or '.join(one.unknown_checks)} fails" if is_open else ""
