@@ -3,4 +3,4 @@
 The public surface is the command line (docs/command-line.md). No Python name here is public.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
