@@ -24,6 +24,7 @@ APPROVER_RULES = {
     "services": rule("", "services", "list"),
     "servicecidrs": rule("networking.k8s.io", "servicecidrs", "list"),
     "endpointslices": rule("discovery.k8s.io", "endpointslices", "get", names=["kubernetes"]),
+    "service-endpoints": rule("discovery.k8s.io", "endpointslices", "list"),
     "cluster-info": rule("", "configmaps", "get", names=["cluster-info"]),
     "events": rule("", "events", "create"),
     "leases": rule("coordination.k8s.io", "leases", "get", "create", "update"),

@@ -1,5 +1,6 @@
 """Which Nodes run a Service's pods. It is read only for a request that a load balancer's address would hold."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from csr_approver.cache import BoundedCache
@@ -10,7 +11,7 @@ from csr_approver.core.service import endpoint_nodes
 from csr_approver.facts.source import Connection, Known, ListFiles, Polled, Source
 from csr_approver.kube.client import Json
 from csr_approver.kube.informer import list_all
-from csr_approver.kube.resources import Resource
+from csr_approver.kube.resources import Permission, Resource
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices")
 _SERVICE_LABEL = "kubernetes.io/service-name"
@@ -44,6 +45,10 @@ class Endpoints(Source):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._services: BoundedCache[str, _OneService] = BoundedCache(_MOST_SERVICES)
+
+    @staticmethod
+    def permissions(policy: Policy) -> Iterable[Permission]:
+        return [Permission("list", ENDPOINT_SLICES)] if "node-serving" in policy.recognizers else []
 
     @classmethod
     def from_files(cls, files: ListFiles, policy: Policy) -> Source:

@@ -28,7 +28,9 @@ def venv(tmp_path_factory):
 
 
 @pytest.fixture
-def assert_it_installs_and_approves(api, kubeconfig, source, venv, tmp_path):
+def assert_it_installs_and_approves(api, kubeconfig, policy_file, source, venv, tmp_path):
+    policy = policy_file({})
+
     def check(package):
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
         if (venv / "bin/csr-approver").exists():
@@ -37,7 +39,9 @@ def assert_it_installs_and_approves(api, kubeconfig, source, venv, tmp_path):
         shutil.rmtree(source)
         for command in ([venv / "bin/csr-approver"], [venv / "bin/python", "-m", "csr_approver"]):
             name = api.file(renewal("n1"))
-            assert "1 approved" in output_of(*command, "--once", "--kubeconfig", kubeconfig, cwd=tmp_path)
+            assert "1 approved" in output_of(
+                *command, "--once", "--kubeconfig", kubeconfig, "--policy", policy, cwd=tmp_path
+            )
             assert api.state(name) == "Approved"
             assert output_of(*command, "--version", cwd=tmp_path) == f"csr-approver {__version__}\n"
 

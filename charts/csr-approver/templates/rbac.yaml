@@ -23,6 +23,9 @@
 - apiGroups: [networking.k8s.io]
   resources: [servicecidrs]
   verbs: [list]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
 {{- end }}
 {{- if not .Values.dryRun }}
 - apiGroups: [certificates.k8s.io]
