@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import product
 
 from csr_approver.core.addresses import Network, parse_network
-from csr_approver.core.patterns import NODE_PLACEHOLDER, matches_any
+from csr_approver.core.patterns import NODE_PLACEHOLDER, SHORT_NAME_PLACEHOLDER, has_placeholder, matches_any
 from csr_approver.core.policy import Machines, Policy, Rule, Serving
 from csr_approver.core.rules import FIELDS, EvaluationError
 from csr_approver.documents import variable_in
@@ -24,10 +24,12 @@ _WHOLE_NETWORK_PREFIX = {4: 16, 6: 48}
 _SYNTAX = re.compile(r"\[(?:\[:\w+:\]|\\.|[^\]])+\]|\\[pPx]\{\w+\}|\\[a-zA-Z]|\(\?[^:>)]*[:>)]|\{\d+(?:,\d*)?\}")
 # What templates, variables, secret stores and a second pair of quotes leave in a pattern.
 _LEFTOVER = re.compile(r"""[{}<>%'"]|\$[.(\w]|://""")
+_VARIES = re.compile(r"[\[*+]|\\[dw]")
 _GLOB = re.compile(r"(?:[a-zA-Z1-9_}-]|\\\.)\*|0\*$")
 
 _RULE_TEXTS = re.compile(r"""'([^']*)'|"([^"]*)"|\blabels\.(\w+)""")
 _MOST_RULE_TEXTS = 8
+_SHORTEST_REBOOT_SECONDS = 60
 _STRANGER = "invented-by-a-stranger"
 
 
@@ -54,6 +56,15 @@ def warnings_about(policy: Policy) -> Iterator[str]:
         yield "bootstrap.nodeNames: it allows any name, even a Service's; write the names that may join, or none"
     if matches_any(policy.serving.dns_names, f"{_STRANGER}.example", "node"):
         yield "serving.dnsNames: it allows any name, which the default does not; write your nodes' names, or none"
+    elif pattern := _pattern_for_any_node(policy):
+        yield (
+            f"serving.dnsNames: every node can have any free name that matches {shown(pattern)}, which the default "
+            "does not allow; write it with {node} or {shortName}, or run `csr-approver suggest-policy` again"
+        )
+    if policy.bootstrap.require_node_token and "node-client" not in policy.recognizers:
+        yield "bootstrap.requireNodeToken: it has no effect while `recognizers` leaves out node-client"
+    if 0 < policy.release_after_seconds < _SHORTEST_REBOOT_SECONDS:
+        yield "releaseAfterSeconds: a worker's name would be free while it reboots; write seconds, such as 600"
     yield from _about_machines(policy.machines)
     for rule in policy.rules:
         if variable := variable_in(rule.expression):
@@ -63,6 +74,17 @@ def warnings_about(policy: Policy) -> Iterator[str]:
                 f"rules: a node passes rule {shown(rule.name)} by lacking the label {shown(label)}, and a new node "
                 "asks before anyone can label it; require a label, or go by request.nodeName"
             )
+
+
+def _pattern_for_any_node(policy: Policy) -> str:
+    """One of serving.dnsNames that fits a whole pool whoever asks, if nothing else ties a name to its node."""
+    has_rule = any("dnsNames" in rule.expression for rule in policy.rules)
+    if policy.serving.resolve_dns or policy.machines.enabled or has_rule:
+        return ""
+    for pattern in policy.serving.dns_names:
+        if _VARIES.search(pattern) and not has_placeholder(pattern) and not _pattern_problem(pattern):
+            return pattern
+    return ""
 
 
 def _about_machines(machines: Machines) -> Iterator[str]:
@@ -97,10 +119,10 @@ def leftover_in(pattern: str) -> str:
 def _pattern_problem(pattern: str) -> str:
     if variable := variable_in(pattern):
         return f"matches no name as it stands: {variable}"
-    if leftover := leftover_in(pattern.replace(NODE_PLACEHOLDER, ".")):
+    if leftover := leftover_in(pattern.replace(NODE_PLACEHOLDER, "x").replace(SHORT_NAME_PLACEHOLDER, "x")):
         if leftover in ("'", '"'):
             return "matches no name, as names have no quotes; remove the inner pair"
-        return "matches no name; the only placeholder is {node}, spelt exactly so"
+        return "matches no name; the placeholders are {node} and {shortName}, spelt exactly so and with no $"
     plain = _SYNTAX.sub(".", pattern)
     if _GLOB.search(plain):
         return "looks like a glob, but in a pattern * repeats what stands before it; write .* or [^.]+ for any text"

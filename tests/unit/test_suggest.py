@@ -15,8 +15,8 @@ from csr_approver.policy.file import parse_policy, validate_policy
 from csr_approver.policy.warnings import warnings_about
 from dev.controlplane import API_IP, API_NAME
 from dev.objects import CONTROL_PLANE, bootstrap, node, serving
-from tests.support.clusters import SHAPES, kubeadm, vsphere
-from tests.support.judging import FAILING, outcome, table
+from tests.support.clusters import SHAPES, ec2, kubeadm, vsphere
+from tests.support.judging import CASES, FAILING, outcome, table
 
 API = (API_NAME, API_IP, "kubernetes.default.svc", "10.96.0.1")
 
@@ -53,9 +53,14 @@ def test_each_node_and_the_next_ones_pass_and_a_forgery_does_not(shapes):
     nodes = [SHAPES[shape](number) for shape in shapes for number in range(12)]
     text, policy = suggested(nodes)
     assert {verdict(item, nodes, policy) for item in nodes} == {"approve"}
-    assert len(text.splitlines()) < 20 + 10 * len(shapes)
+    assert len(text.splitlines()) < 30 + 16 * len(shapes)
     for item in (SHAPES[shape](number) for shape in shapes for number in (12, 13, 100)):
-        assert outcome(bootstrap(item["metadata"]["name"]), *nodes, policy=policy) == "approve"
+        name = item["metadata"]["name"]
+        # These pools are named like their control planes, so their next nodes need node tokens.
+        is_listed = name.startswith(("pi", "vm"))
+        assert outcome(bootstrap(name), *nodes, policy=policy) == (
+            "hold NodeNameNotAllowed" if is_listed else "approve"
+        )
         assert verdict(item, nodes, policy) == "approve"
         for forged in ("vault.corp.example", "vault", "192.0.2.200", "10.0.200.1", "172.17.0.2", API_NAME, API_IP):
             assert verdict(with_address(item, forged), nodes, policy).startswith("hold")
@@ -76,6 +81,10 @@ FAMILIES = {
         ["7d1e0040-3b2a-4c5d-8e9f-0a1b2c3d4e5f.example"],
         [r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.example"],
     ),
+    "a region and an instance": (["cn-north.i-uf6a1kq0x3m9d2c7b5ze"], [r"cn-north\.i-[a-z0-9]{20}"]),
+    "an ID that is the whole host name": (["izbp1a2kq0x3m9d2c7b5zez"], ["[a-z0-9]{23}"]),
+    "an ID in each one's second label": (["n.x7kzp.lan", "n.b2c4d.lan", "n.qq9wz.lan"], [r"n\.[a-z0-9]{5}\.lan"]),
+    "an ID that all have": ([f"w{n}.a1b2c3d4.lan" for n in range(3)], [r"w[0-9]+\.a1b2c3d4\.lan"]),
     "names that people chose": (["zeus", "hera", "ares"], ["zeus", "hera", "ares"]),
 }
 
@@ -133,18 +142,91 @@ def test_what_one_node_alone_needs_is_marked():
     text, policy = suggested([*HONEST, odd])
     assert verdict(odd, HONEST, policy) == "approve"
     marked = re.findall(r"- (\S+)  # REVIEW: only gpu", text)
-    assert marked == ["gpu", r"'{node}\.lab\.example'", "10.9.0.0/24"]
+    assert marked == ["gpu", "10.9.0.0/24"]
     assert "REVIEW:" not in suggested(HONEST)[0]
 
 
-def test_a_name_that_nothing_ties_to_its_node_is_left_out_or_as_a_family_is_marked():
+def test_a_name_that_nothing_ties_to_its_node_is_left_out_or_in_a_family_is_given_to_that_node_alone():
     text, policy = suggested([*HONEST, node("k8s-worker-9", "ldap.corp.example", "192.168.10.99")])
     assert policy == suggested(HONEST)[1]
     assert "REVIEW: Left out: ldap.corp.example on k8s-worker-9" in text
     pool = [node(f"w{n}", f"host{n}.corp.example", f"10.0.0.{n}") for n in (1, 2, 3)]
     text, policy = suggested(pool)
-    assert r"- host[0-9]+\.corp\.example  # REVIEW: 3 Nodes; nothing ties" in text
-    assert verdict(node("w4", "host4.corp.example", "10.0.0.4"), pool, policy) == "approve"
+    assert "REVIEW: Nothing ties some of these names" in text
+    assert policy["serving"]["inventory"]["w1"] == ["host1.corp.example", "10.0.0.1"]
+    assert {verdict(item, pool, policy) for item in pool} == {"approve"}
+    assert verdict(node("w4", "host4.corp.example", "10.0.0.4"), pool, policy) == "hold ForeignName"
+
+
+def test_names_that_are_tied_are_left_to_the_default():
+    pool = [node(f"web-{n}.corp.example", f"web-{n}", f"10.0.0.{n}") for n in range(1, 5)]
+    text, policy = suggested(pool)
+    assert "dnsNames" not in policy["serving"]
+    assert "{shortName}" in text
+    assert verdict(with_address(pool[3], "web-99"), pool[:3], policy) == "hold ForeignName"
+    earlier = {"serving": {"dnsNames": ["web-[0-9]+"]}}
+    assert suggested(pool, earlier)[1]["serving"]["dnsNames"] == ["{shortName}"]
+
+
+def test_a_name_that_each_node_makes_from_its_own_gets_a_pattern():
+    pool = [node(f"w{n}.lan", f"w{n}.lan", f"w{n}-mgmt.lan", f"10.0.0.{n}") for n in range(1, 5)]
+    policy = suggested(pool[:3])[1]
+    assert policy["serving"]["dnsNames"] == ["{node}", r"{shortName}-mgmt\.lan"]
+    assert verdict(pool[3], pool[:3], policy) == "approve"
+    assert verdict(with_address(pool[3], "w9-mgmt.lan"), pool[:3], policy) == "hold DNSNameNotAllowed"
+
+
+def test_patterns_that_cannot_follow_a_nodes_ip_are_removed():
+    text, policy = suggested([ec2(n) for n in range(4)], {"serving": {"dnsNames": ["ip-.*"]}})
+    assert "dnsNames" not in policy["serving"]
+    assert "REVIEW: serving.dnsNames (ip-.*) is removed" in text
+
+
+def test_nodes_that_are_named_by_region_and_instance_get_one_pattern():
+    nodes = yaml.safe_load((CASES / "region-dot-id.yaml").read_text())["items"]
+    policy = suggested(nodes)[1]
+    assert len(policy["bootstrap"]["nodeNames"]) == 1
+    assert outcome(bootstrap("cn-north.i-uf6zz9y8x7w6v5u4t3s2"), *nodes, policy=policy) == "approve"
+
+
+CONTROL_PLANES = {
+    "numbered": (["cp-1", "cp-2"], ["w-1", "w-2"], "cp-3", "w-3"),
+    "alone": (["master1.lan"], ["node1.lan"], "master2.lan", "node2.lan"),
+    "numbered with the workers": (["node1"], ["node2", "node3"], "node4", None),
+    "named by IP, like the workers": (["ip-10-0-0-1"], ["ip-10-0-0-2"], "ip-10-0-0-9", None),
+    "among random names": (["k8s-cp1"], ["k8s-x7k", "k8s-b2q", "k8s-9zz"], "k8s-cp2", None),
+    "one digit short of the random names": (["k8s-cp9"], ["k8s-x7kz", "k8s-b2qq", "k8s-9zzt"], "k8s-cp10", None),
+    "in a scale set": (["cp-vmss000001"], ["w-vmss000001"], "cp-vmss000002", "w-vmss000002"),
+    "with a large pool": (["n1"], [f"n{n}" for n in range(2, 150)], "n150", None),
+}
+
+
+@pytest.mark.parametrize(("control_plane", "workers", "next_one", "next_worker"), **table(CONTROL_PLANES))
+def test_only_a_node_token_gets_the_next_control_plane_name(control_plane, workers, next_one, next_worker):
+    names = control_plane + workers
+    nodes = [
+        node(name, f"10.0.0.{n + 1}", labels=CONTROL_PLANE if name in control_plane else None)
+        for n, name in enumerate(names)
+    ]
+    text, policy = suggested(nodes)
+    assert "node token" in " ".join(text.replace("#", "").split())
+    assert len(policy["bootstrap"]["nodeNames"]) < 6
+    assert outcome(bootstrap(next_one), policy=policy) == "hold NodeNameNotAllowed"
+    assert {outcome(bootstrap(name), policy=policy) for name in filter(None, [*names, next_worker])} == {"approve"}
+
+
+def test_a_pool_whose_pattern_would_excuse_a_services_name_is_listed_by_name():
+    kubelets = [Kubelet.from_json(node(f"web-{n}", f"10.0.0.{n}")) for n in (1, 2)]
+    draft = suggest(kubelets, validate_policy({}, ""), Taken(API, service_names=["web-7"]), FAILING)
+    assert draft.to_json()["bootstrap"]["nodeNames"] == ["web-1", "web-2"]
+
+
+def test_with_the_facts_unknown_no_address_is_exempted():
+    pool = [node(f"w{n}", f"host{n}.corp.example", f"10.0.0.{n}", "172.17.0.1") for n in (1, 2, 3)]
+    assert suggested(pool)[1]["serving"].keys() == {"inventory", "ipRanges", "sharedAddresses"}
+    text, policy = suggested([*pool, worker(4, "10.0.0.4", "10.96.0.50")], api=())
+    assert policy["serving"] == {"ipRanges": ["10.0.0.0/24"]}
+    assert text.count("REVIEW: Left out") == 3
 
 
 def test_a_range_that_is_wider_for_one_node_is_marked():

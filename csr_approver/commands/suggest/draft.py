@@ -42,6 +42,11 @@ class Draft:
         self._marked += [f"{key}: {entry.value}: {entry.note}" for entry in entries if entry.review]
         self._marked += [f"{key}: {comment}"] if review else []
 
+    def remove(self, key: str) -> None:
+        """A key of a section, which the policy that we started from has."""
+        section, _, name = key.rpartition(".")
+        del self._policy[section][name]
+
     def leave_out(self, why: str, node: str, address: str = "") -> None:
         """Of a Node, or of one of its addresses, that the policy does not allow for."""
         self._left_out[why][f"{address} on " if address else ""].add(node)
@@ -101,6 +106,11 @@ def _comment(text: str, indent: str = "") -> str:
 
 def needed_by(nodes: Collection[str]) -> str:
     return f"only {listed(nodes)}" if len(nodes) == 1 else f"{len(nodes)} Nodes"
+
+
+def entry_for(value: str, nodes: Collection[str], total: int) -> Entry:
+    """What one Node alone needs is an outlier, unless the cluster is too small to have a rule."""
+    return Entry(value, needed_by(nodes), review=len(nodes) == 1 and total > 2)
 
 
 def kept(values: Iterable[str]) -> list[Entry]:

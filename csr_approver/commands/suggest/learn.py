@@ -10,27 +10,24 @@ from csr_approver.commands.advice import case_of
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.rehearsal import rehearse
 from csr_approver.commands.snapshot import Snapshot
-from csr_approver.commands.suggest.draft import Draft, Entry, Users, kept, needed_by
-from csr_approver.commands.suggest.families import by_family
+from csr_approver.commands.suggest import node_names
+from csr_approver.commands.suggest.dns_names import fit_dns_names
+from csr_approver.commands.suggest.draft import Draft, Entry, entry_for, kept
 from csr_approver.commands.suggest.machine_settings import fit_machines
 from csr_approver.commands.suggest.ownership import Taken, hosts_in_certificate, sort_addresses
-from csr_approver.core.addresses import Network, is_dns_name, is_node_name, parse_ip, parse_network, subnet
+from csr_approver.core.addresses import AddressSet, Network, is_dns_name, is_node_name, parse_ip, parse_network, subnet
 from csr_approver.core.api_server import looks_like_api_server
-from csr_approver.core.checks import services
+from csr_approver.core.checks import api_server, services
 from csr_approver.core.checks.identity import reserved_as
-from csr_approver.core.checks.names import is_tied
 from csr_approver.core.facts import ApiServerEndpoints, IpsOf, Question, ServiceRanges, Unknown
 from csr_approver.core.machine import MachineIndex
-from csr_approver.core.patterns import NODE_PLACEHOLDER, literal
 from csr_approver.core.policy import Policy
 from csr_approver.errors import ConfigError
+from csr_approver.facts.services import SERVICES
 from csr_approver.facts.source import Fixed
+from csr_approver.kube.client import ApiError, Json
 from csr_approver.text import counted, listed
 
-_FOREIGN = (
-    "No other Node has such a name, and it is not made from the Node's name, IP or instance ID. If it is right, add "
-    "it to serving.dnsNames"
-)
 _NO_DNS = Fixed(lambda _: Unknown("it is not needed here"), [IpsOf])
 
 
@@ -40,21 +37,48 @@ async def learn(snapshot: Snapshot) -> Draft:
     kubelets = [kubelet for kubelet in await snapshot.kubelets() if kubelet.name not in policy.blocked_nodes]
     facts: dict[Question[Any], Any] = {}
     of_services = set()
+    unknown: Unknown | None = None
     # A pattern in bootstrap.nodeNames would excuse a node's own name, even one that its Node does not list yet.
     asking = [
         replace(k, dns_names=tuple({k.name, *k.dns_names}) if is_dns_name(k.name) else k.dns_names) for k in kubelets
     ]
     async for evaluation in rehearse(snapshot, asking, _NO_DNS):
         facts |= {q: evaluation.facts[q] for q in (ApiServerEndpoints(), ServiceRanges()) if q in evaluation.facts}
-        if (case := case_of(evaluation)) and not isinstance(claims := services.claims(case), Unknown):
+        case = case_of(evaluation)
+        if case is None:
+            continue
+        claims = services.claims(case)
+        if isinstance(claims, Unknown):
+            unknown = claims
+        else:
             of_services |= {(case.node_name, address) for address in claims}
+        unknown = unknown or api_server.doubt(case)
+        if case.has_control_plane_label and not case.is_control_plane:
+            unknown = unknown or Unknown(f"Node {case.node_name} may have set its control-plane label itself")
     answers = snapshot.certificate, facts.get(ApiServerEndpoints()), facts.get(ServiceRanges())
     certificate, endpoints, cidrs = (answer if isinstance(answer, tuple) else () for answer in answers)
-    draft = suggest(kubelets, policy, Taken(certificate, endpoints, cidrs, of_services), await snapshot.machines())
-    if snapshot.client and (unknown := next((a for a in facts.values() if isinstance(a, Unknown)), None)):
+    names = await _service_names(snapshot)
+    if isinstance(names, Unknown):
+        unknown, names = names, []
+    taken = Taken(certificate, endpoints, cidrs, of_services, names, unknown.why if unknown else "")
+    draft = suggest(kubelets, policy, taken, await snapshot.machines())
+    if snapshot.client and unknown:
         draft.warnings.append(f"An address of a Service or of the API server may have been let in: {unknown.why}.")
     draft.warnings.extend(problem.message for problem in snapshot.problems)
     return draft
+
+
+async def _service_names(snapshot: Snapshot) -> list[str] | Unknown:
+    def read(service: Json) -> tuple[str, str]:
+        name, namespace = service["metadata"]["name"], service["metadata"].get("namespace") or "default"
+        return name, f"{name}.{namespace}"
+
+    if not {"node-client", "node-serving"} <= set(snapshot.policy.recognizers):
+        return []  # They matter only where bootstrap.nodeNames can excuse a serving request.
+    try:
+        return [name for names in await snapshot.list(SERVICES, read) for name in names]
+    except ApiError as error:
+        return Unknown(str(error))
 
 
 def suggest(kubelets: Sequence[Kubelet], base: Policy, taken: Taken, machines: MachineIndex | Unknown) -> Draft:
@@ -66,23 +90,29 @@ def suggest(kubelets: Sequence[Kubelet], base: Policy, taken: Taken, machines: M
     )
     if silent := [kubelet.name for kubelet in kubelets if not kubelet.ips or kubelet.node.oversized]:
         draft.warnings.append(f"These Nodes list no IP, or too many addresses, so may not fit: {listed(silent)}.")
-    api_server = base.serving.api_server_addresses or _api_server(draft, kubelets, base, taken.certificate)
-    owners, shared = sort_addresses(draft, [k for k in kubelets if not k.node.oversized], base, api_server, taken)
+    of_api_server = base.serving.api_server_addresses or _api_server(draft, kubelets, base, taken.certificate)
+    addresses = sort_addresses(draft, [k for k in kubelets if not k.node.oversized], base, of_api_server, taken)
+    owners, shared = addresses.owners, addresses.shared
     if not any(kubelet.ips for kubelet in owners):
         raise ConfigError("no Node has an IP of its own, so there is nothing to learn from; `preflight` shows why")
-    vouched = set(base.serving.inventory_owners)
+    names = [kubelet.name for kubelet in owners if is_node_name(kubelet.name)]
+    labelled = [k.name for k in kubelets if k.node.has_label(base.control_plane_label) and is_node_name(k.name)]
+    control_plane = node_names.guessable(labelled, names)
+    # Only control-plane Nodes still have an address of the API server here.
+    protected = AddressSet([*of_api_server, *taken.endpoints])
+    vouched = {name for kubelet in owners for name in kubelet.dns_names if name in protected}
+    vouched.update(base.serving.inventory_owners)
     if base.machines.enabled:
         if isinstance(machines, Unknown):
             raise ConfigError(f"the policy needs Machines, but {machines.why}")
         nodes = {k.name: [*k.addresses, *(a for a in k.node.addresses if a in shared)] for k in owners}
-        fit_machines(draft, nodes, machines, base.machines)
+        fit_machines(draft, nodes, machines, base.machines, control_plane)
         vouched.update(address for machine in machines for address in (*machine.names, *machine.addresses))
 
     if "node-client" in base.recognizers:
-        draft.set("bootstrap.nodeNames", _node_names(owners, base, taken), "A join under any other name is held.")
-    names = _dns_names(draft, owners, vouched) + [Entry(literal(a), "shared") for a in shared if not parse_ip(a)]
-    only_own = [Entry(NODE_PLACEHOLDER, "no Node has a name yet")]
-    draft.set("serving.dnsNames", names or only_own, "{node} is the requester's own name.")
+        # With Machines, a token cannot take a name in advance, and Cluster API makes no node tokens.
+        _set_node_names(draft, names, set() if base.machines.enabled else control_plane, base, taken)
+    fit_dns_names(draft, addresses, base, vouched, may_list=taken.is_complete and not base.machines.enabled)
     ranges = [*_outside_services(_ranges(owners), base, taken), *(Entry(a, "shared") for a in shared if parse_ip(a))]
     _set_ip_ranges(draft, ranges, len(owners))
     sharing = kept(base.serving.shared_addresses) + [
@@ -114,46 +144,15 @@ def _api_server(draft: Draft, kubelets: Sequence[Kubelet], base: Policy, certifi
     return rest
 
 
-def _entry(value: str, nodes: set[str], total: int) -> Entry:
-    """What one Node alone needs is an outlier, unless the cluster is too small to have a rule."""
-    return Entry(value, needed_by(nodes), review=len(nodes) == 1 and total > 2)
-
-
-def _node_names(kubelets: Sequence[Kubelet], base: Policy, taken: Taken) -> list[Entry]:
-    names = sorted(k.name for k in kubelets if is_node_name(k.name) and (k.name, k.name) not in taken.of_services)
-    members = by_family(name for name in names if not reserved_as(name, base.serving))
-    return [_entry(pattern, nodes, len(kubelets)) for pattern, nodes in members.items()]
-
-
-def _dns_names(draft: Draft, kubelets: Sequence[Kubelet], vouched: set[str]) -> list[Entry]:
-    """`vouched` has the names in the inventory and on Machines."""
-    users, untied = Users(set), set()
-    others: dict[str, Kubelet] = {}
-    for kubelet in kubelets:
-        for name in filter(is_dns_name, kubelet.dns_names):
-            if f"{name}.".startswith(f"{kubelet.name}."):
-                users[NODE_PLACEHOLDER + literal(name.removeprefix(kubelet.name))].add(kubelet.name)
-            else:
-                others[name] = kubelet
-    for pattern, names in by_family(others).items():
-        is_common = len({others[name].name for name in names}) > 1
-        for name in sorted(names):
-            kubelet = others[name]
-            if is_tied(name, kubelet.name, kubelet.ips, kubelet.node.provider_id):
-                users[pattern].add(kubelet.name)
-            elif is_common:
-                users[pattern].add(kubelet.name)
-                untied.add(pattern)
-            elif name in vouched:
-                users[literal(name)].add(kubelet.name)
-            else:
-                draft.leave_out(_FOREIGN, kubelet.name, name)
-    return [
-        Entry(pattern, f"{needed_by(nodes)}; nothing ties such a name to one node, so any can ask", review=True)
-        if pattern in untied
-        else _entry(pattern, nodes, len(kubelets))
-        for pattern, nodes in sorted(users.items(), key=lambda item: (-len(item[1]), item[0]))
-    ]
+def _set_node_names(draft: Draft, names: list[str], control_plane: set[str], base: Policy, taken: Taken) -> None:
+    names = [name for name in names if (name, name) not in taken.of_services and not reserved_as(name, base.serving)]
+    comment = "A join under any other name is held."
+    if control_plane:
+        comment += (
+            " Control-plane nodes are listed one by one, or any token could take the next one's name in advance. "
+            + node_names.ADD_THE_NEXT
+        )
+    draft.set("bootstrap.nodeNames", list(node_names.entries(names, control_plane, taken.service_names)), comment)
 
 
 def _set_ip_ranges(draft: Draft, entries: list[Entry], total: int) -> None:
@@ -182,7 +181,7 @@ def _ranges(kubelets: Sequence[Kubelet]) -> Iterator[Entry]:
             parts = []
             while remaining and remaining[-1].subnet_of(network):
                 parts.append(subnets[remaining.pop()])
-            entry = _entry(str(network), set().union(*parts), len(kubelets))
+            entry = entry_for(str(network), set().union(*parts), len(kubelets))
             alone = sorted({node for nodes in parts if len(nodes) == 1 for node in nodes})
             if alone and not entry.review and len(parts) > 1:
                 entry = Entry(entry.value, f"{entry.note}; alone in its subnet: {listed(alone, 2)}", review=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from csr_approver.commands.advice.machines import name_template
 from csr_approver.commands.suggest.draft import Draft, Entry, Users, kept, needed_by
 from csr_approver.commands.suggest.families import by_family
+from csr_approver.commands.suggest.node_names import covers_the_next
 from csr_approver.core.addresses import is_node_name, parse_ip, subnet
 from csr_approver.core.checks.machines import has_name, keys_for, may_have
 from csr_approver.core.machine import Machine, MachineIndex
@@ -18,8 +19,10 @@ _NAMED_OTHERWISE = (
 )
 
 
-def fit_machines(draft: Draft, nodes: Mapping[str, Sequence[str]], machines: MachineIndex, base: Machines) -> None:
-    """`nodes` has each Node's addresses."""
+def fit_machines(
+    draft: Draft, nodes: Mapping[str, Sequence[str]], machines: MachineIndex, base: Machines, control_plane: set[str]
+) -> None:
+    """`nodes` has each Node's addresses, and `control_plane` the names that show what the next such node's will be."""
     by_address = {address: machine for machine in machines for address in machine.addresses}
     domains, templates, ips = Users(set), Users(set), Users(set)
     without_machine = []
@@ -62,7 +65,7 @@ def fit_machines(draft: Draft, nodes: Mapping[str, Sequence[str]], machines: Mac
         draft.warnings.append("No Machine belongs to this cluster. Check machines.namespace and machines.clusterName.")
     else:
         comment = "These Nodes have no Machine. Any token can ask for such a name, and no Machine limits its addresses."
-        draft.set("machines.exempt", [*kept(base.exempt), *_exempt(unexempt, machines)], comment)
+        draft.set("machines.exempt", [*kept(base.exempt), *_exempt(unexempt, machines, control_plane)], comment)
 
 
 def _entries(users: Users) -> list[Entry]:
@@ -83,10 +86,11 @@ def _ranges(users: Users, of_machines: Mapping[str, Machine]) -> Iterator[Entry]
             yield from (Entry(ip, needed_by(users[ip]), review=True) for ip in ips)
 
 
-def _exempt(names: list[str], machines: MachineIndex) -> Iterator[Entry]:
+def _exempt(names: list[str], machines: MachineIndex, control_plane: set[str]) -> Iterator[Entry]:
     """A family's pattern only if it fits no Machine: else it is how every node is named, and would exempt all."""
     for pattern, nodes in by_family(names).items():
-        if len(nodes) == 1 or any(matches_any([pattern], key, key) for machine in machines for key in machine.keys):
+        fits_a_machine = any(matches_any([pattern], key, key) for machine in machines for key in machine.keys)
+        if len(nodes) == 1 or fits_a_machine or covers_the_next(pattern, control_plane):
             yield from (Entry(literal(node), f"only {node}", review=True) for node in sorted(nodes))
         else:
             yield Entry(pattern, needed_by(nodes), review=True)

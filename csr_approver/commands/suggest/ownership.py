@@ -1,13 +1,13 @@
 """Sorts the addresses that Nodes list: a Node's own, shared by many, or not to be learned from."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from csr_approver.commands.kubelet import Kubelet
 from csr_approver.commands.suggest.draft import Draft
-from csr_approver.core.addresses import AddressSet, is_dns_name, subnet
+from csr_approver.core.addresses import AddressSet, Network, is_dns_name, parse_ip, subnet
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks.identity import reserved_as
 from csr_approver.core.policy import Policy
@@ -22,12 +22,24 @@ class Taken(NamedTuple):
     endpoints: tuple[str, ...] = ()  # its addresses in the EndpointSlice and in cluster-info
     service_cidrs: tuple[str, ...] = ()
     of_services: Set[tuple[str, str]] = frozenset()  # a Node, and an address of it that leads to a Service or a pod
+    service_names: Collection[str] = ()  # each as NAME and as NAME.NAMESPACE
+    doubt: str = ""  # why more may be taken than this shows
+
+    @property
+    def is_complete(self) -> bool:
+        """Sharing and the inventory exempt an address from the checks that need these facts, so they need them all."""
+        return bool(self.certificate) and not self.doubt
+
+
+class Sorted(NamedTuple):
+    reported: dict[str, tuple[str, ...]]  # by Node, all that its kubelet would ask for
+    owners: list[Kubelet]  # each with only the addresses that are its own
+    shared: dict[str, list[str]]  # each with the Nodes that list it
 
 
 def sort_addresses(
     draft: Draft, kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str], taken: Taken
-) -> tuple[list[Kubelet], dict[str, list[str]]]:
-    """Each kubelet with only the addresses that are its own; and the shared ones, with the Nodes that list them."""
+) -> Sorted:
     serving, protected = policy.serving, AddressSet([*api_server, *taken.endpoints])
     api_server_is_known = bool(serving.api_server_addresses) or looks_like_api_server(tuple(api_server))
     control_plane = {k.name for k in kubelets if k.node.has_label(policy.control_plane_label)}
@@ -53,11 +65,26 @@ def sort_addresses(
             for k in claimants
         )
 
+    # Any node can have a shared address, so a name is never proposed.
+    common = {address for address in holders if parse_ip(address) and is_shared(address, holders[address])}
     shared = {
         address: [k.name for k in claimants]
         for address, claimants in holders.items()
-        if not reserved_as(address, serving) and (address in serving.shared or is_shared(address, claimants))
+        if not reserved_as(address, serving)
+        and (address in serving.shared or (address in common and taken.is_complete))
     }
+
+    nodes_near: dict[object, set[str]] = defaultdict(set)
+    for kubelet in kubelets:
+        for ip in kubelet.ips:
+            nodes_near[_site(ip)].add(kubelet.name)
+
+    def is_far_off(address: str) -> bool:
+        """A range lets nodes have a ServiceCIDR's IPs, so one Node's word is not enough while those are unknown."""
+        ip = parse_ip(address)
+        if not ip or ip.is_global or taken.is_complete or taken.service_cidrs or address in serving.ranges:
+            return False
+        return len(nodes_near[_site(address)]) == 1 and len(kubelets) > 2
 
     def doubt(kubelet: Kubelet, address: str) -> str:
         if address in kubelet.dns_names and not is_dns_name(address):
@@ -76,6 +103,13 @@ def sort_addresses(
             return ""
         if address in protected:
             return "" if kubelet.name in control_plane else "The API server's. Find out why a worker lists it"
+        if address in common:
+            return (
+                "Several Nodes list it, but it may be the API server's or a Service's. Run this where it can read "
+                "those, or add it to serving.sharedAddresses yourself"
+            )
+        if is_far_off(address):
+            return "No other Node is near it, and it may be in the Services' range. Run this where it can read that"
         if len(holders[address]) > 1:
             return "Claimed by several Nodes. Find out which is right, and give it that address in serving.inventory"
         return ""
@@ -91,7 +125,13 @@ def sort_addresses(
         names, ips = (tuple(a for a in addresses if a in own) for addresses in (kubelet.dns_names, kubelet.ips))
         owners.append(replace(kubelet, dns_names=names, ips=ips))
     asked = {address for k in kubelets for address in k.ips + tuple(filter(is_dns_name, k.dns_names))}
-    return owners, {address: shared[address] for address in sorted(asked.intersection(shared))}
+    reported = {kubelet.name: kubelet.addresses for kubelet in kubelets}
+    return Sorted(reported, owners, {address: shared[address] for address in sorted(asked.intersection(shared))})
+
+
+def _site(ip: str) -> Network:
+    """A network that is far larger than one subnet: the /16, or the /56."""
+    return subnet(ip).supernet(8)
 
 
 def hosts_in_certificate(kubelets: Sequence[Kubelet], policy: Policy, api_server: Sequence[str]) -> set[str]:
