@@ -34,7 +34,7 @@ _GROUPS = {
     "ServiceCIDR": "networking.k8s.io",
     "EndpointSlice": "discovery.k8s.io",
 }
-# Most of a Node's size.
+# These make up most of a Node's size, and no check needs them.
 _UNREAD = frozenset(
     {("metadata", "managedFields"), *(("status", key) for key in ("images", "capacity", "allocatable"))}
 )
@@ -107,13 +107,15 @@ def read_files(paths: Iterable[Path]) -> Files:
 
 
 def _objects(document: Any, source: str, implied: str = "") -> Iterator[tuple[object, Json]]:
-    kind = isinstance(document, dict) and (document.get("kind") or implied)
+    """Each object with its kind, out of any lists. `implied` is the kind of one that does not name its own."""
     if isinstance(document, list):
         for item in document:
             yield from _objects(item, source, implied)
-    elif not kind:
+        return
+    kind = (document.get("kind") or implied) if isinstance(document, dict) else ""
+    if not kind:
         raise ConfigError(f"{source} holds something with no `kind`; pass what `kubectl get csr,nodes -o yaml` prints")
-    elif str(kind).endswith("List"):
+    if str(kind).endswith("List"):
         # The items of the API's own lists have no kind.
         yield from _objects(document.get("items") or [], source, str(kind).removesuffix("List"))
     else:
@@ -126,7 +128,8 @@ def as_far_as_files_tell(decision: Decision) -> tuple[Decision, list[str]]:
     if not beyond_files:
         return decision, []
     if against := objection([finding for finding in decision.findings if finding not in beyond_files]):
-        verdict, reason, message = against[0], against[1].reason, against[1].message
+        verdict, cause = against
+        reason, message = cause.reason, cause.message
     else:
         verdict, reason, message = Verdict.APPROVE, Reason.AUTO_APPROVED, "no check that files can settle fails"
     return replace(decision, verdict=verdict, reason=reason, message=message), [f.check for f in beyond_files]

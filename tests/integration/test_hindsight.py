@@ -42,7 +42,7 @@ def overridden(report):
     return {reason: set(names.split(", ")) for reason, names in found}
 
 
-def test_a_services_address_is_reported_unless_the_service_came_later(api, kubeconfig):
+def test_a_services_address_is_reported_unless_the_service_came_later(plane, api, token):
     with created(api, SERVICES, service("vault", type="LoadBalancer")) as vault:
         api.call("PATCH", f"{SERVICES}/vault/status", {"status": {"loadBalancer": {"ingress": [{"ip": VIP}]}}})
         asks = {"ingress": VIP, "name": "vault.default", "early": "10.10.0.98"}
@@ -56,7 +56,7 @@ def test_a_services_address_is_reported_unless_the_service_came_later(api, kubec
         with created(api, SERVICES, service("later", type="LoadBalancer")):
             ingress = {"ingress": [{"ip": asks["early"]}]}
             api.call("PATCH", f"{SERVICES}/later/status", {"status": {"loadBalancer": ingress}})
-            report = Report("--kubeconfig", kubeconfig)
+            report = Report("--kubeconfig", plane.admin_kubeconfig)
     assert overridden(report) == {"ServiceAddress": {"cluster-ip", "ingress", "name"}}
 
 

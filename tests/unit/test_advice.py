@@ -971,6 +971,13 @@ def test_advised_policy_lines_quote_a_name_that_helm_would_misread(name):
     assert f"'{name}': ['{name}', ldap]" in str(cluster.advice(cluster.kubelet(name, name, "ldap")))
 
 
+def test_a_neighbours_fqdn_is_not_offered_for_sharing():
+    cluster = Cluster()
+    cluster.kubelet("w1", "w1.corp.test", "10.10.0.21")
+    assert "sharedAddresses" not in str(cluster.advice(cluster.kubelet("w2", "w1.corp.test", "10.10.0.22")))
+    assert cluster.followed == {Reason.ADDRESS_CONFLICT}
+
+
 def test_a_request_for_just_a_neighbours_ip_gets_no_policy_lines():
     cluster = Cluster()
     cluster.kubelet("w1", "10.10.0.21")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from csr_approver.commands.advice.contested import inventory_entry, is_uncontested
 from csr_approver.commands.advice.fix import COMPROMISED, Fix, by_hand, loosening
-from csr_approver.core.addresses import AddressSet, is_dns_name, is_loopback_name, parse_ip
+from csr_approver.core.addresses import AddressSet, is_dns_name, is_loopback_name, parse_ip, short_name
 from csr_approver.core.api_server import looks_like_api_server
 from csr_approver.core.checks import api_server, identity, neighbours, services
 from csr_approver.core.checks.case import Case
@@ -20,7 +20,7 @@ NODE_IP = Fix(
     "--node-ip to an IP of its own, and restart the kubelet. Sharing that IP would leave the node unreachable."
 )
 OWN_ADDRESSES = "Correct the node's addresses with the kubelet's --node-ip or --hostname-override, and restart it."
-RENAMING = "A node whose name changes must join again, as a new node."
+RENAMING = "A worker whose name changes must join again, as a new node. Do not rename a control-plane node."
 
 
 def deny_if_compromised(case: Case) -> Fix:
@@ -101,7 +101,8 @@ def address_conflict(case: Case) -> Iterator[Fix]:
         yield Fix(f"If the other Node is lying, {COMPROMISED}. The addresses of a Node in blockedNodes do not count.")
         honest = "If both Nodes are on one host, as with a virtual kubelet, or to protect this node from a liar"
         yield from inventory_entry(case, honest, despite=contested)
-    is_a_nodes_name = any(address in (case.node_name, *found[address].names) for address in contested)
+    short_names = {short_name(name) for address in contested for name in (case.node_name, *found[address].names)}
+    is_a_nodes_name = any(short_name(address) in short_names for address in contested)
     if contested and not lacks_own_ip and not is_a_nodes_name:
         yield _sharing(case, contested)
 

@@ -92,14 +92,17 @@ class Explanation:
         return REASONS[decision.reason].advice_for_files
 
     def to_json(self) -> Json:
-        request, decision, advice, supposed = self.request, self.decision, self.advice, self.if_allowed
+        request, decision, advice = self.request, self.decision, self.advice
+        if_allowed = None
+        if self.if_allowed:
+            if_allowed = verdict_json(self.if_allowed) | {"unknownChecks": self.unknown_checks}
         return {
             "name": request.name,
             "node": node_of(request),
             **self.verdict,
             "advice": str(advice),
             "fixes": advice.to_json(),
-            "ifAllowed": supposed and verdict_json(supposed) | {"unknownChecks": self.unknown_checks},
+            "ifAllowed": if_allowed,
             "recognizer": decision.recognizer,
             "state": self.state,
             "conditions": self.conditions,
@@ -129,12 +132,13 @@ async def _evaluate(snapshot: Snapshot, request: Request, *replacing: Source) ->
 
 
 async def _from_files(explained: Explanation) -> Explanation:
+    """Files cannot answer the access review, which comes before the checks. So judge again, as if it had passed."""
     snapshot, actual = explained.snapshot, explained.evaluation
     explained = replace(explained, nodes_in_files=len(await snapshot.nodes()))
     if actual.decision.reason is not Reason.REVIEW_UNANSWERED:
         return explained
     supposed = await _evaluate(snapshot, explained.request, REVIEWS_ALLOWED)
-    # The checks are shown as they went, but the review stays unknown.
+    # Show the real review, which is unknown, in place of the supposed one, which is the first finding.
     findings = (*actual.decision.findings, *supposed.decision.findings[1:])
     decision = replace(actual.decision, findings=findings, rule_input=supposed.decision.rule_input)
     evaluation = replace(actual, facts=supposed.facts | actual.facts, decision=decision)
@@ -143,14 +147,15 @@ async def _from_files(explained: Explanation) -> Explanation:
 
 
 def _request_json(request: Request) -> Json:
-    x509 = request.x509
-    parsed = isinstance(x509, Pkcs10) and {
-        "commonName": x509.common_name,
-        "organization": x509.organization,
-        "dnsNames": x509.dns_names,
-        "ipAddresses": x509.ips,
-        "key": x509.key,
-    }
+    x509, parsed = request.x509, None
+    if isinstance(x509, Pkcs10):
+        parsed = {
+            "commonName": x509.common_name,
+            "organization": x509.organization,
+            "dnsNames": x509.dns_names,
+            "ipAddresses": x509.ips,
+            "key": x509.key,
+        }
     return {
         "signerName": request.signer,
         "username": request.requester.username,
@@ -158,5 +163,5 @@ def _request_json(request: Request) -> Json:
         "usages": request.usages,
         "expirationSeconds": request.expiration_seconds,
         "created": timestamp(request.created),
-        "x509": parsed or None,
+        "x509": parsed,
     }

@@ -6,7 +6,7 @@ from collections import Counter
 from csr_approver.cli import output
 from csr_approver.commands.explain.explanation import Explanation
 from csr_approver.commands.results import node_of
-from csr_approver.core.decision import Finding, Match, Outcome
+from csr_approver.core.decision import Finding, Match, Outcome, Verdict
 from csr_approver.core.pkcs10 import Pkcs10
 from csr_approver.text import listed, shown, timestamp
 
@@ -69,8 +69,10 @@ def _state(one: Explanation) -> str:
 
 def _grounds(one: Explanation) -> list[tuple[str, str]]:
     rows = [("Policy", str(one.snapshot.policy_used))]
-    if (nodes := one.nodes_in_files) is not None:
-        rows.append(("Nodes", f"{nodes} in the files, taken to be all that there are" if nodes else "none"))
+    if one.nodes_in_files == 0:
+        rows.append(("Nodes", "none"))
+    elif one.nodes_in_files is not None:
+        rows.append(("Nodes", f"{one.nodes_in_files} in the files, taken to be all that there are"))
     if one.is_unfiled:
         supposed = (
             "where a manifest or PEM does not say who asks, or when, it is taken as filed just now: by the node itself "
@@ -98,8 +100,9 @@ def _print_verdict(one: Explanation) -> None:
     verdict = one.verdict
     rows = [("Verdict", str(verdict["verdict"])), ("Reason", f"{verdict['reason']}: {verdict['message']}")]
     if supposed := one.if_allowed:
-        is_open = supposed.verdict == "approve" and one.unknown_checks
-        proviso = f", unless {' or '.join(one.unknown_checks)} fails" if is_open else ""
+        proviso = ""
+        if supposed.verdict is Verdict.APPROVE and one.unknown_checks:
+            proviso = f", unless {' or '.join(one.unknown_checks)} fails"
         rows.append(("If allowed", f"{supposed.verdict}{proviso} ({supposed.reason}: {supposed.message})"))
     first, *more = str(one.advice).splitlines()
     output.line()
