@@ -1,4 +1,4 @@
-# For `promtool test rules`. One sample a minute; `1x20` is 21 of them.
+# For `promtool test rules`. A series has one sample each `interval`; `1x20` is 21 of them. Rules run once a minute.
 rule_files: [../../charts/csr-approver/files/alerts.yaml]
 tests:
   - name: a CSR held for 15 minutes alerts with its reason, but not a blocked node's or one that only a standby counts
@@ -20,6 +20,45 @@ tests:
               summary: A kubelet's CSR in cluster held has been held for over 15 minutes, as ForeignName.
               description: Run `csr-approver status` to see which one, and why.
               runbook_url: docs/alerts.md#csrapproverrequestheld
+
+  - name: a join that waits alerts well before kubeadm gives up, but not one that is held for 2 minutes or that a standby counts
+    interval: 30s
+    input_series:
+      - {series: 'csr_approver_oldest_join_age_seconds{job="csr-approver", cluster="waits", instance="a"}', values: 0+30x10}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="waits", instance="a"}', values: 1x10}
+      - {series: 'csr_approver_oldest_join_age_seconds{job="csr-approver", cluster="in-progress", instance="a"}', values: 5+30x4 0x5}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="in-progress", instance="a"}', values: 1x10}
+      - {series: 'csr_approver_oldest_join_age_seconds{job="csr-approver", cluster="in-progress", instance="b"}', values: 0+30x10}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="in-progress", instance="b"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: CSRApproverJoinWaiting, eval_time: 2m}
+      - alertname: CSRApproverJoinWaiting
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: csr-approver, cluster: waits, severity: warning}
+            exp_annotations:
+              summary: A node has been waiting for over 2 minutes to join cluster waits.
+              description: Run `csr-approver status` to see which one, and why. `kubeadm join` gives up after 5 minutes.
+              runbook_url: docs/alerts.md#csrapproverjoinwaiting
+
+  - name: an unused join alerts for as long as it is counted, but not one that is counted for a moment
+    interval: 1m
+    input_series:
+      - {series: 'csr_approver_unused_joins{job="csr-approver", cluster="unused", instance="a"}', values: 0 1x58 0x5}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="unused", instance="a"}', values: 1x65}
+      - {series: 'csr_approver_unused_joins{job="csr-approver", cluster="moment", instance="a"}', values: 0 0 1 0x62}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="moment", instance="a"}', values: 1x65}
+    alert_rule_test:
+      - alertname: CSRApproverUnusedJoin
+        eval_time: 2m
+        exp_alerts: &unused
+          - exp_labels: {job: csr-approver, cluster: unused, severity: warning}
+            exp_annotations:
+              summary: A join to cluster unused was approved, but its Node did not register.
+              description: Somebody may hold an identity that no Node shows. Run `csr-approver status` to see who asked.
+              runbook_url: docs/alerts.md#csrapproverunusedjoin
+      - {alertname: CSRApproverUnusedJoin, eval_time: 59m, exp_alerts: *unused}
+      - {alertname: CSRApproverUnusedJoin, eval_time: 60m}
 
   - name: the first denial alerts, and so does a later one, but not a changed address or an approval
     interval: 1m
@@ -78,7 +117,7 @@ tests:
       - {alertname: CSRApproverOverridden, eval_time: 95m}
       - {alertname: CSRApproverOverridden, eval_time: 112m, exp_alerts: *overridden}
 
-  - name: one replica is enough, and none alerts
+  - name: one replica is enough, and none alerts within 3 minutes
     interval: 1m
     input_series:
       - {series: 'up{job="csr-approver", instance="a"}', values: 0x40}
@@ -87,7 +126,7 @@ tests:
     alert_rule_test:
       - {alertname: CSRApproverDown, eval_time: 15m}
       - alertname: CSRApproverDown
-        eval_time: 27m
+        eval_time: 18m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
@@ -95,7 +134,20 @@ tests:
               description: New nodes may not join, and certificates may not be renewed. Run `kubectl describe` on the pods.
               runbook_url: docs/alerts.md#csrapproverdown
 
-  - name: a cluster with no leader alerts, and a failover does not
+  - name: a rollout that stops the only replica first, and takes 90 seconds, does not alert
+    interval: 30s
+    input_series:
+      - {series: 'up{job="csr-approver", instance="old"}', values: 1 1 stale}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="c", instance="old"}', values: 1 1 stale}
+      - {series: 'up{job="csr-approver", instance="new"}', values: _x3 0 0 1x8}
+      - {series: 'csr_approver_leader{job="csr-approver", cluster="c", instance="new"}', values: _x5 0 0 1x6}
+    alert_rule_test:
+      - {alertname: CSRApproverDown, eval_time: 2m}
+      - {alertname: CSRApproverDown, eval_time: 3m}
+      - {alertname: CSRApproverNoLeader, eval_time: 3m}
+      - {alertname: CSRApproverNoLeader, eval_time: 4m}
+
+  - name: a cluster with no leader alerts within 3 minutes, and a failover does not
     interval: 1m
     input_series:
       - {series: 'csr_approver_leader{job="csr-approver", cluster="none", instance="a"}', values: 0x10}
@@ -104,7 +156,7 @@ tests:
       - {series: 'csr_approver_leader{job="csr-approver", cluster="failover", instance="b"}', values: 0 0 1x8}
     alert_rule_test:
       - alertname: CSRApproverNoLeader
-        eval_time: 8m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {job: csr-approver, cluster: none, severity: critical}
             exp_annotations:

@@ -18,6 +18,30 @@ groups:
           description: Run `csr-approver status` to see which one, and why.
           runbook_url: docs/alerts.md#csrapproverrequestheld
 
+      - alert: CSRApproverJoinWaiting
+        # `kubeadm join` gives up after 5 minutes. A hold for JoinInProgress ends by itself within 2.
+        expr: |
+          max by (job, namespace, cluster) (
+            csr_approver_oldest_join_age_seconds{job="csr-approver"} and csr_approver_leader{job="csr-approver"} == 1
+          ) > 140
+        labels: {severity: warning}
+        annotations:
+          summary: A node has been waiting for over 2 minutes to join cluster {{ $labels.cluster }}.
+          description: Run `csr-approver status` to see which one, and why. `kubeadm join` gives up after 5 minutes.
+          runbook_url: docs/alerts.md#csrapproverjoinwaiting
+
+      - alert: CSRApproverUnusedJoin
+        expr: |
+          max by (job, namespace, cluster) (
+            csr_approver_unused_joins{job="csr-approver"} and csr_approver_leader{job="csr-approver"} == 1
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A join to cluster {{ $labels.cluster }} was approved, but its Node did not register.
+          description: Somebody may hold an identity that no Node shows. Run `csr-approver status` to see who asked.
+          runbook_url: docs/alerts.md#csrapproverunusedjoin
+
       - alert: CSRApproverRequestDenied
         # AddressNotOnNode is routine: a node's address changed, and its kubelet asks again with the new one.
         # The series is born at 1, which increase() does not see.
@@ -61,8 +85,9 @@ groups:
           runbook_url: docs/alerts.md#csrapproveroverridden
 
       - alert: CSRApproverDown
+        # This and the next outlast a rollout, and still fire before `kubeadm join` gives up.
         expr: absent(up{job="csr-approver"} == 1)
-        for: 10m
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: No replica of csr-approver can be scraped.
@@ -71,7 +96,7 @@ groups:
 
       - alert: CSRApproverNoLeader
         expr: max by (job, namespace, cluster) (csr_approver_leader{job="csr-approver"}) == 0
-        for: 5m
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: No replica judges the CSRs of cluster {{ $labels.cluster }}.
