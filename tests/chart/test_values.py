@@ -133,6 +133,11 @@ def test_every_list_map_and_name_that_is_optional_may_be_null():
     assert not re.search("<nil>|<no value>|(?<!== )null", manifest.text)
 
 
+@pytest.mark.parametrize("values", [{"global": {"region": "north"}}, {"global": None}, {"enabled": True}], ids=str)
+def test_what_only_a_parent_chart_uses_changes_nothing(values):
+    assert render(values).text == render().text
+
+
 def test_it_works_as_a_dependency_of_another_chart(tmp_path):
     (tmp_path / "charts").mkdir()
     (tmp_path / "charts/csr-approver").symlink_to(CHART)
