@@ -1,6 +1,10 @@
 # README.md is the reference.
 
-# In the policy file's own format (docs/policy.md). The RBAC rules follow it.
+# In the policy file's own format (docs/policy.md). The RBAC rules and the admission policies follow it. For example:
+#   policy:
+#     releaseAfterSeconds: 600   # how long a silent worker keeps its name and its addresses
+#     bootstrap:
+#       requireNodeToken: true   # only a token that was made for a node's name may join
 policy: {}
 # Decide and report, but write nothing. No right to write is granted.
 dryRun: false
@@ -8,7 +12,8 @@ dryRun: false
 # control-plane Nodes, on top of `affinity` and `nodeSelector`. Set false where there are none, as with a hosted control plane.
 controlPlaneOnly: true
 # What kube-controller-manager may still approve: renewals, none or all. It checks no policy, and gives a bootstrap token
-# any node's identity. Unless this is `all`, nodes join only while csr-approver runs.
+# any node's identity. Unless this is `all`, joins wait while our pods are down and have somewhere to run
+# (docs/installation.md, "The gate").
 builtInApprover: renewals
 
 image:
@@ -140,11 +145,12 @@ readinessProbe: {}
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 affinity: {}
-# controlPlaneOnly adds what the control planes of kubeadm, k3s and RKE2 need.
+# controlPlaneOnly adds what the control planes of kubeadm, k3s and RKE2 need. The pods leave a Node that is not ready or
+# unreachable after 30 seconds, unless a toleration here covers that taint.
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
-# A constraint with no labelSelector gets that of the pods.
+# A constraint with no labelSelector spreads the pods of each rollout.
 topologySpreadConstraints:
   - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
