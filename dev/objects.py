@@ -3,7 +3,7 @@
 import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
@@ -62,6 +62,12 @@ def bootstrap(node: str, name: str | None = None, key: Any = _KEY, **spec: Any) 
     return _csr(name, usual | spec)
 
 
+def node_token(*nodes: str, user: str = "system:bootstrap:nodetk") -> Json:
+    """For `bootstrap`: the requester is a token that names these nodes."""
+    named = [f"system:bootstrappers:node:{node.replace('.', ':')}" for node in nodes]
+    return {"username": user, "groups": ["system:bootstrappers", BOOTSTRAP_GROUP, *named, "system:authenticated"]}
+
+
 def renewal(node: str, name: str | None = None, key: Any = _KEY, **spec: Any) -> Json:
     return bootstrap(node, name, key, **(_as_node(node) | spec))
 
@@ -92,3 +98,10 @@ def node(name: str, *addresses: str, ready: str | None = "True", labels: Mapping
             "conditions": [{"type": "Ready", "status": ready}] if ready else [],
         },
     }
+
+
+def silent(item: Json, seconds: float) -> Json:
+    """The Node, as the node controller leaves it once its kubelet has not reported for that long."""
+    since = (datetime.now(UTC) - timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    ready = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": since}
+    return item | {"status": item["status"] | {"conditions": [ready]}}

@@ -93,8 +93,7 @@ class _Answers:
         slow_reads = []
         for source, question in questions.items():
             try:
-                since = self._fresh_since(source)
-                self.fetched[question] = await source.fetch(question, self._request, self._policy, since)
+                self.fetched[question] = await source.fetch(question, self._request, self._policy, self._since)
             except NotReadyError as slow:
                 slow_reads.append(slow.ready)
         return slow_reads
@@ -114,7 +113,7 @@ class _Answers:
     def _fresh_since(self, source: Source) -> float:
         if source.is_costly:
             return self._since
-        return max(self.began, loop_time() - ACT_WITHIN_SECONDS)  # Each evaluation makes its own.
+        return max(self.began, loop_time() - ACT_WITHIN_SECONDS)  # A cheap read is made anew for each evaluation.
 
     def _can_hold(self, source: Source, question: Question[Any], cached: Known) -> bool:
         if source.is_costly and cached.as_of >= self.began - _HOLD_AGE_SECONDS:

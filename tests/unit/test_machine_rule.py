@@ -211,7 +211,12 @@ def test_a_join_that_another_granted_is_judged_by_the_machine_as_it_was(node_ref
     item = machine("w1", node_ref=node_ref, creationTimestamp="2026-01-01T08:00:00Z", **metadata)
     machines.put("w1", Machine.from_json(item))
     policy = validate_policy(ON, "")
-    sources = Sources(Fixed(lambda _: Review(True), [ReviewOf]), fixed_nodes(nodes, policy), fixed_machines(machines))
+    sources = Sources(
+        Fixed(lambda _: ()),
+        Fixed(lambda _: Review(True), [ReviewOf]),
+        fixed_nodes(nodes, policy),
+        fixed_machines(machines),
+    )
     evaluation = asyncio.run(look_back(Request.from_json(csr), policy, sources))
     assert evaluation.decision.reason == reason
 

@@ -1,6 +1,7 @@
 """Which reads an evaluation rests on, on a driven clock."""
 
 import asyncio
+import time
 from asyncio import sleep
 from types import SimpleNamespace
 
@@ -26,9 +27,9 @@ from csr_approver.kube.informer import Observer
 from csr_approver.kube.resources import NODES, Permission
 from csr_approver.policy.file import validate_policy
 from dev.cluster_api import GROUP, machine
-from dev.objects import bootstrap, node, serving
+from dev.objects import bootstrap, node, node_token, serving
 from tests.support.scripted_server import ScriptedServer
-from tests.support.virtual_time import driven, now
+from tests.support.virtual_time import driven, now, run
 
 POLICY = validate_policy({"deny": "never"}, "")
 IP = "192.0.2.7"
@@ -66,7 +67,7 @@ class Rig:
 
     def __init__(self, *nodes):
         self.server, self.announced = ScriptedServer(*nodes), []
-        self.server.lagging = True
+        self.server.lagging, self.server.clock = True, SimpleNamespace(now=time.time)
         connection = Connection(self.server, None, self.announced.append)
         self.nodes, self.endpoints = Nodes(connection), Endpoints(connection)
         others = Fixed(lambda question: "" if question.kind == "apiServerHost" else ())
@@ -80,6 +81,7 @@ class Rig:
     async def reason(self, csr, queued_for=0, **options):
         """As the controller does it, which begins again after each wait."""
         request = Request.from_json(csr | {"metadata": csr["metadata"] | {"uid": csr["metadata"]["name"]}})
+        options.setdefault("seen", now())
         for _ in range(6):
             try:
                 return (await evaluate(request, POLICY, self.sources, wait=False, **options)).decision.reason
@@ -93,12 +95,34 @@ class Rig:
         return len(self.server.times("list")), len(self.server.times("get"))
 
 
-@pytest.mark.parametrize(("age", "reason"), [(9, "AutoApproved"), (10.1, "AddressConflict")])
 @driven
-async def test_a_list_counts_for_10_seconds(age, reason):
-    rig = await Rig(node("n1", IP)).start(age)
+async def test_a_list_from_just_before_the_request_approves_nothing():
+    rig = await Rig(node("n1", IP)).start(0.001)
     rig.server.put(node("owner", IP))
-    assert await rig.reason(serving("n1", IP)) == reason
+    assert await rig.reason(serving("n1", IP)) == "AddressConflict"
+
+
+@driven
+async def test_the_reads_that_a_request_needs_run_side_by_side():
+    rig = await Rig(node("n1", IP)).start(60)
+    rig.server.page_takes, rig.endpoints.takes, began = 2, 2, now()
+    assert (await rig.reason(serving("n1", IP)), now() - began) == ("AutoApproved", pytest.approx(2))
+
+
+@pytest.mark.parametrize(
+    ("csr", "reason"),
+    [
+        (serving("n1", "127.0.0.1"), "ReservedAddress"),
+        (serving("n1", IP, expirationSeconds=10**9), "ExpirationTooLong"),
+        (bootstrap("n2", **node_token("n3")), "WrongNodeToken"),
+    ],
+)
+def test_a_request_that_fails_for_certain_causes_no_read(csr, reason):
+    async def scenario():
+        rig = await Rig(node("n1", IP)).start(600)
+        assert (await rig.reason(csr), rig.reads, rig.endpoints.reads) == (reason, (1, 0), 0)
+
+    run(scenario())
 
 
 @driven
@@ -115,7 +139,7 @@ async def test_a_slow_list_counts_for_the_requests_that_waited_for_it_and_not_fo
 @driven
 async def test_a_list_does_not_count_for_a_request_that_then_sat_in_the_queue():
     rig = await Rig(node("n1", IP)).start(60)
-    assert await rig.reason(serving("n1", IP), queued_for=11) == "still waiting"
+    assert await rig.reason(serving("n1", IP), queued_for=61) == "still waiting"
 
 
 @driven
@@ -135,10 +159,20 @@ async def test_a_join_gets_its_one_node_and_a_burst_of_them_shares_a_list():
     rig = await Rig(*(node(f"n{number}") for number in range(40))).start(60)
     rig.server.put(node("owner"))
     assert (await rig.reason(bootstrap("owner")), rig.reads) == ("NodeIsLive", (1, 1))
+    seen = now()
     for number in range(100):
-        assert await rig.reason(bootstrap(f"new-{number}")) == "AutoApproved"
+        assert await rig.reason(bootstrap(f"new-{number}"), seen=seen) == "AutoApproved"
         await sleep(0.01)
-    assert rig.reads == (2, 12)
+    assert rig.reads == (2, 11)
+
+
+@driven
+async def test_a_join_needs_no_list_that_works():
+    rig = Rig(node("owner"))
+    rig.server.errors["list"] = ApiError(500, "broken")
+    await rig.start(1)
+    found = [await rig.reason(csr) for csr in (bootstrap("new"), bootstrap("owner"), serving("owner", "owner"))]
+    assert found == ["AutoApproved", "NodeIsLive", "NodesUnknown"]
 
 
 @driven

@@ -9,8 +9,10 @@ from csr_approver.controller.reconcile import Reconciler
 from csr_approver.controller.scheduler import Done, Retry, Wait
 from csr_approver.controller.store import Reported, Store
 from csr_approver.core.facts import ApiServerAddresses, ApiServerHost, HoldersOf, NodeNamed, Review, Unknown
+from csr_approver.core.joins import JoinIndex
 from csr_approver.core.node import Node, NodeIndex
 from csr_approver.core.request import Request
+from csr_approver.facts.nodes import answer_from
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection, Fixed, Known, Sources, Watched
 from csr_approver.kube.client import ApiError
@@ -23,6 +25,7 @@ class Nodes(Watched):
     questions = (NodeNamed, HoldersOf)
 
     def __init__(self, *nodes):
+        super().__init__(None)
         self.index, self.listed = NodeIndex(), Informer()
         for item in nodes:
             self.index.put(item["metadata"]["name"], Node.from_json(item))
@@ -31,7 +34,7 @@ class Nodes(Watched):
         return self.listed
 
     def answer(self, question, policy):
-        return self.index.holders(question.subject) if question.is_per_address else self.index.get(question.subject)
+        return answer_from(self.index, question, policy, 0)
 
 
 class Informer:
@@ -50,7 +53,7 @@ class SlowReviews(Reviews):
         super().__init__(Connection(None, None))
         self.answer, self.asked, self.meanwhile = Review(True), 0, lambda: None
 
-    async def ask(self, review):
+    async def ask(self, review, since=0):
         self.asked += 1
         known = Known(self.answer, now())
         await asyncio.sleep(0)
@@ -88,6 +91,7 @@ class Rig:
             self.store,
             sources,
             self.reviews,
+            JoinIndex(),
             self,
             self,
             lambda: self.leading_for,
@@ -96,8 +100,10 @@ class Rig:
     async def reconcile(self):
         return await self.reconciler.reconcile(self.key)
 
+    is_open = True
+
     async def wait_until_open(self):
-        return
+        self.is_open = True
 
     async def write(self, entry, evaluation, leading_for):
         self.written.append((evaluation.decision.verdict, evaluation.expires - now()))
@@ -119,11 +125,24 @@ def driven(test):
 @driven
 async def test_it_frees_its_worker_while_nodes_are_listed():
     rig = honest()
-    await asyncio.sleep(11)
-    assert await rig.reconcile() == Wait(on=(rig.nodes.listed.listing,))
-    assert (rig.written, rig.reported) == ([], [])
+    await asyncio.sleep(61)
+    (ready,) = (await rig.reconcile()).on
+    await asyncio.sleep(1)
+    assert (ready.done(), rig.written, rig.reported) == (False, [], [])
     rig.nodes.listed.as_of = now()
-    assert (await rig.reconcile(), rig.written) == (Done(), [("approve", 10)])
+    rig.nodes.listed.listing.set_result(None)
+    await ready
+    assert (await rig.reconcile(), rig.written, rig.reviews.asked) == (Done(), [("approve", 10)], 1)
+
+
+@driven
+async def test_a_request_that_was_woken_needs_a_list_from_after_that():
+    rig = Rig(serving("n1", "192.0.2.7"))
+    await rig.reconcile()
+    await asyncio.sleep(1)
+    rig.nodes.index.put("n1", Node.from_json(node("n1", "192.0.2.7")))
+    (ready,) = (await rig.reconcile()).on
+    assert (isinstance(ready, asyncio.Future), rig.written) == (True, [])
 
 
 @driven
@@ -167,6 +186,7 @@ async def test_a_stale_request_comes_back_when_its_time_is_up():
 
 MEANWHILE = {
     "the policy changes": (lambda rig: setattr(rig.reconciler, "policy", validate_policy({}, "")), Wait(after=0)),
+    "writing is paused": (lambda rig: setattr(rig, "is_open", False), Wait(after=0)),
     "the Lease is lost": (lambda rig: setattr(rig, "leading_for", 0), Wait(after=0)),
     "the CSR is deleted": (lambda rig: rig.store.remove("1"), Done()),
 }

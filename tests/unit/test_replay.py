@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from csr_approver.cli.main import main
 from csr_approver.observe import audit
-from dev.objects import node, serving
+from dev import pki
+from dev.objects import CONTROL_PLANE, bootstrap, node, serving, silent
 from tests.support.judging import CASES, evaluated, service
 
 RELEASED = (CASES / "audit-0.2.0.log").read_text()
@@ -23,7 +24,37 @@ def test_a_released_log_opens_whole_and_changes_only_where_its_own_facts_show_a_
     assert {name: one["reason"] for name, one in decisions.items() if one["changed"]} == {"foreign": "ForeignName"}
     assert not any(one["unrecorded"] for one in decisions.values())
     assert decisions["good"]["skippedChecks"] == ["Services", "the API server's EndpointSlice and cluster-info"]
-    assert decisions["join"]["skippedChecks"] == []
+    assert decisions["join"]["skippedChecks"] == ["other joins for the name"]
+
+
+def test_lines_that_lack_the_facts_on_who_holds_a_name_replay_as_before_and_their_policy_keeps_its_hash():
+    report = json.loads(replay((CASES / "audit-0.3.0.log").read_text(), "-o", "json").stdout)
+    decisions = report["decisions"]
+    assert (len(decisions), report["skipped"], [one["unrecorded"] for one in decisions]) == (8, [], [[]] * 8)
+    assert {one["name"]: one["reason"] for one in decisions if one["changed"]} == {"old-join": "RequestTooOld"}
+
+
+def test_each_fact_on_who_holds_a_name_survives_its_audit_line():
+    twin = {"spec": {"providerID": "aws:///a/i-0abc"}}
+    rival = bootstrap("n1", key=pki.new_key(), username="other") | {"status": {"conditions": [{"type": "Approved"}]}}
+    asker = node("n1", "10.0.0.1", "i-0abc", labels=CONTROL_PLANE) | twin
+    evaluations = [
+        evaluated(bootstrap("n1"), silent(node("n1"), 5), csrs=[rival]),
+        evaluated(
+            serving("n1", "10.0.0.1", "i-0abc"),
+            asker,
+            silent(node("n2", "10.0.0.1"), 5) | twin,
+            services=[service("web", ingress=["10.0.0.1"])],
+            runs_pods_of=["default/web"],
+            version="v1.34.3+k0s",
+        ),
+    ]
+    kinds = set()
+    for evaluation in evaluations:
+        _, facts, _ = audit.decode(json.loads(json.dumps(audit.encode(evaluation, False))))
+        assert facts == evaluation.facts
+        kinds |= {question.kind for question in facts}
+    assert kinds >= {"joins", "instance", "runsEndpoint", "apiServerVersion"}
 
 
 def test_a_logged_policy_that_is_invalid_here_hides_no_other_line():

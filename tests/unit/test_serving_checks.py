@@ -211,7 +211,13 @@ def test_a_stale_request_says_when_to_look_again_and_what_differs():
 
 def test_a_stale_request_is_denied_whatever_else_fails():
     assert outcome(OLD, MOVED, node("n2", "10.0.0.1"), age=30) == "deny AddressNotOnNode"
-    assert outcome(serving("n1", "localhost"), MOVED, age=30) == "deny AddressNotOnNode"
+    reserved = {"serving": {"reservedAddresses": ["10.0.0.1"]}}
+    assert outcome(OLD, MOVED, age=30, policy=reserved) == "deny AddressNotOnNode"
+
+
+@pytest.mark.parametrize("address", ["localhost", "127.0.0.1", "kubernetes.default.svc"])
+def test_an_address_that_no_kubelet_ever_had_is_not_stale(address):
+    assert outcome(serving("n1", address, "10.0.0.1"), MOVED, age=999) == "hold ReservedAddress"
 
 
 def test_a_missing_node_is_never_a_ground_for_denial():

@@ -86,7 +86,7 @@ def _judge_claim(case: Case, addresses: str) -> Finding:
         return finding
     if case.is_control_plane:
         return passed(CHECK, f"{has}, and Node {case.node_name} has the label {label}")
-    if case.has_control_plane_label:
+    if case.label_can_be_forged is True:
         message = (
             f"{has}, and on k0s any worker can give itself the label {label}; set controlPlaneLabel to one under "
             "node-restriction.kubernetes.io/, and give that to the control-plane Nodes"
