@@ -32,7 +32,7 @@ async def resync(
         if hopeful := [entry.key.first_seen for entry in held if not entry.fails_for_certain]:
             _list_again(sources.watches(policy()), newest_hold=max(hopeful))
         for source in sources.failing(policy()):  # So that `synced` recovers, even if no request asks again.
-            source.reads.after(loop_time() - step)
+            source.shared_read.after(loop_time() - step)
         if store.dropped and store.has_room:
             csrs.request_relist()
 

@@ -89,7 +89,7 @@ class Runner:
             client, CSRS, transform=self._read, index=self, observer=observer, key=itemgetter("uid"), parts=_BY_SIGNER
         )
         connection = Connection(client, target.machines, self._scheduler.wake, observer)
-        self._joins = Joins(connection, self._csrs)
+        self._joins = Joins(connection, self._csrs, client_csrs=self._csrs.parts[0])
         self._sources = live_sources(connection).replacing(self._joins)
         reviews = self._sources.get(Reviews)
         reviews.on_answer = self._reviewed
@@ -233,8 +233,9 @@ class Runner:
         if not self._is_stopping:
             self.warnings.failed(verb, resource, error)
 
-    def _worked(self, _: Informer[Any]) -> None:
-        if all(informer.synced for informer in self._own_informers()):
+    def _worked(self, informer: Informer[Any]) -> None:
+        self.warnings.worked(informer)
+        if all(one.synced for one in self._own_informers()):
             self.warnings.synced()
 
     # From the informer of CSRs to the store, and on to the scheduler

@@ -1,6 +1,5 @@
 """Which other joins there are for a name. The answers come from the CSRs that the controller or a command lists."""
 
-import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from csr_approver.core.request import Request
 from csr_approver.facts.source import Connection, Known, NotReadyError, Source, describe_failed_read
 from csr_approver.kube.client import ApiError
 from csr_approver.kube.clock import loop_time
-from csr_approver.kube.informer import Informer
+from csr_approver.kube.informer import Informer, Part
 
 _MOST_RECORDS = 70_000  # more than the pending CSRs that the store keeps, and than we can approve in two minutes
 
@@ -25,11 +24,11 @@ class Joins(Source):
 
     questions = (RivalJoins,)
 
-    def __init__(self, connection: Connection, csrs: Informer[Any]) -> None:
+    def __init__(self, connection: Connection, csrs: Informer[Any], client_csrs: Part) -> None:
         super().__init__(connection)
         self.index = JoinIndex()
-        self._csrs = csrs
-        self._needs_list_since = -math.inf
+        self._csrs, self._client_csrs = csrs, client_csrs
+        self._needs_list_since = loop_time()
         self._forget_at = _MOST_RECORDS
 
     def require_new_list(self) -> None:
@@ -47,14 +46,14 @@ class Joins(Source):
         self._announce(self.index.remove(uid))
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        if self._csrs.has_listed and self._csrs.as_of >= self._needs_list_since:
+        if self._client_csrs.as_of >= self._needs_list_since:
             return Known(self.index.rivals(request))
-        if self._csrs.error:
-            return Known(Unknown(describe_failed_read(self._csrs.error)))
+        if self._client_csrs.error:
+            return Known(Unknown(describe_failed_read(self._client_csrs.error)))
         return None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
-        raise NotReadyError(self._csrs.list())
+        raise NotReadyError(self._csrs.list_part(self._client_csrs))
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         return None if isinstance(answer, Unknown) else (question,)

@@ -75,7 +75,7 @@ class _ClusterMachines:
         if self.unreadable.pop(name, None):
             changed.add(name)
         if isinstance(value, Unreadable):
-            self.unreadable[name] = value
+            self.unreadable[name] = value.brief()
             changed.add(name)
         for one in changed:
             self._on_change(MachinesNamed(one))

@@ -1,5 +1,6 @@
 """Facts about Nodes."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable
@@ -17,7 +18,7 @@ from csr_approver.core.facts import (
 from csr_approver.core.node import MOST_HOLDERS, Node, NodeIndex, instance_id
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, Request
-from csr_approver.facts.source import Connection, Fixed, Known, Source, Watched, describe_failed_read
+from csr_approver.facts.source import Connection, Fixed, Known, NotReadyError, Source, Watched, describe_failed_read
 from csr_approver.kube.client import ApiError, Client, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.informer import Informer, Unreadable
@@ -127,6 +128,8 @@ def answer_from(index: NodeIndex, question: Question[Any], policy: Policy, now: 
 
 
 async def _get(client: Client, name: str) -> Known:
+    if pause := client.throttled_for(NODES):  # Waiting in a worker would hold up the requests that need no Node.
+        raise NotReadyError(asyncio.create_task(asyncio.sleep(pause)))
     asked = loop_time()
     try:
         item = await client.get(NODES, name)

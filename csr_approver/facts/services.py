@@ -49,16 +49,17 @@ class Services(Polled[_Found]):
         return Fixed(found.answer, cls.questions)
 
     async def read(self) -> _Found:
-        client, found = self.connection.client, _Found()
+        client, worked = self.connection.client, self.connection.observer.worked
+        found = _Found()
         # Any tenant can write a Service that we cannot read. What is left of it has its names and its first ClusterIP.
-        unreadable = (await list_all(client, SERVICES, found.services.add)).unreadable
+        unreadable = (await list_all(client, SERVICES, found.services.add, worked=worked)).unreadable
         for service in unreadable:
             found.services.add(service.outline)
             if str(service) not in self._warnings:
                 self.connection.observer.warned(str(service))
         self._warnings = frozenset(map(str, unreadable))
         try:
-            for service_cidr in (await list_all(client, SERVICE_CIDRS, found.add_cidrs)).unreadable:
+            for service_cidr in (await list_all(client, SERVICE_CIDRS, found.add_cidrs, worked=worked)).unreadable:
                 raise ApiError(0, str(service_cidr))
         except ApiError as error:
             if error.status != 404:  # Kubernetes has this API from 1.33.

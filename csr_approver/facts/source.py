@@ -170,7 +170,7 @@ class Polled(Source, Generic[T]):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self.reads = SharedRead(self._read)
+        self.shared_read = SharedRead(self._read)
         self._found: T | Unknown | None = None
         self._began = -math.inf  # of the last read
 
@@ -192,10 +192,10 @@ class Polled(Source, Generic[T]):
         return Known(answer, self._began)
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
-        raise NotReadyError(self.reads.after(since))
+        raise NotReadyError(self.shared_read.after(since))
 
     async def stop(self) -> None:
-        await self.reads.stop()
+        await self.shared_read.stop()
 
     async def _read(self) -> bool:
         began = loop_time()

@@ -59,10 +59,10 @@ def test_the_three_kinds_are_approved_and_issued_from_the_backlog_and_from_the_w
 @pytest.mark.filterwarnings("ignore:Attribute's length")
 def test_long_names_and_every_strong_key_get_certificates(api, signer, start):
     start()
-    longest = ".".join(["a" * 63] * 3 + ["a" * 61])
     keys = [rsa.generate_private_key(65537, 2048), ed25519.Ed25519PrivateKey.generate()]
     keys += [ec.generate_private_key(curve) for curve in (ec.SECP384R1(), ec.SECP521R1())]
-    for key in keys:
+    for letter, key in zip("abcd", keys, strict=True):
+        longest = ".".join([letter * 63] * 3 + [letter * 61])
         certificate = issued(api, api.file(bootstrap(longest, key=key)))
         assert certificate.public_key() == key.public_key()
         assert f"CN=system:node:{longest}," in certificate.subject.rfc4514_string()

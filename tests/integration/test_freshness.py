@@ -10,7 +10,7 @@ from dev.controlplane import ControlPlane
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
-from tests.support.startup import outlast_the_last_read, with_clock_ahead, with_constants
+from tests.support.startup import with_clock_ahead, with_constants
 
 OWN_NAME = "kubernetes.default.svc"  # A certificate without it is taken for a proxy's.
 
@@ -26,7 +26,6 @@ def test_requests_are_judged_on_a_new_read_while_the_watch_of_nodes(api, proxy, 
     approver = start(kubeconfig=proxy.kubeconfig)
     api.put_node(node("owner", "192.0.2.7"))
     api.put_node(node("honest", "192.0.2.8"))
-    outlast_the_last_read()
     approver.await_decision(api.file(bootstrap("owner")), "hold", "NodeIsLive")
     approver.await_decision(api.file(serving("thief", "192.0.2.7")), "hold", "AddressConflict")
     approver.await_decision(api.file(serving("honest", "192.0.2.8")), "approve")
@@ -38,7 +37,6 @@ def test_an_idle_controller_lists_no_nodes_and_approves_nothing_on_old_ones(api,
     api.put_node(node("n1", "192.0.2.7"))
     approver = start(kubeconfig=proxy.kubeconfig)
     wait_for(lambda: len(proxy.open_watches()) == 2, "the watches")
-    outlast_the_last_read()
     approver.await_decision(api.file(bootstrap("new")), "approve")
     assert (len(proxy.requests("list", "nodes")), len(proxy.requests("get", "nodes"))) == (1, 1)
 

@@ -7,7 +7,7 @@ from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support.etcd_relay import MACHINES_PREFIX, NODES_PREFIX, Balancer, RelayedPlane
 from tests.support.planes import emptied_afterwards
-from tests.support.startup import outlast_the_last_read, with_constants
+from tests.support.startup import with_constants
 
 MISSED = "found changes that the watch has not brought"
 
@@ -38,7 +38,6 @@ def test_while_nodes_lag_forged_requests_are_held_and_honest_ones_served(plane, 
     plane.relay.lag(NODES_PREFIX)
     api.put_node(node("owner", "192.0.2.7"))
     api.put_node(node("honest", "192.0.2.8"))
-    outlast_the_last_read()
     assert cached_names(api, "/api/v1/nodes") == ["thief"]
     approver.await_decision(api.file(bootstrap("owner")), "hold", "NodeIsLive")
     approver.await_decision(api.file(serving("thief", "192.0.2.7")), "hold", "AddressConflict")
@@ -63,7 +62,6 @@ def test_while_machines_lag_one_that_is_gone_admits_nobody_and_a_new_one_does(pl
     plane.relay.lag(MACHINES_PREFIX)
     objects.put(machine("new"))
     objects.delete(machine("gone"))
-    outlast_the_last_read()
     assert cached_names(api, objects.path("machines")) == ["gone"]
     approver.await_decision(api.file(renewal("gone")), "hold", "NoMachine")
     approver.await_decision(api.file(bootstrap("gone")), "hold", "NoMachine")

@@ -13,7 +13,6 @@ from dev.cluster_api import GROUP, ClusterApi, machine
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
-from tests.support.startup import outlast_the_last_read
 
 POLICY = {"machines": {"enabled": True, "namespace": "fleet", "clusterName": "blue"}}
 READER = "machine-reader"
@@ -122,7 +121,6 @@ def test_while_the_management_cluster_is_down_only_renewals_go_on(api, cluster_a
     gateway.inject(faults.status(503), "list")
     cluster_api.delete(machine("joining"))
     cluster_api.put(machine("liar", IP))
-    outlast_the_last_read()
     running.await_decision(api.file(renewal("w1")), "approve")
     join, serve = api.file(bootstrap("joining")), api.file(serving("w1", IP))
     for name in (join, serve):

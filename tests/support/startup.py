@@ -1,9 +1,5 @@
 """Changes made inside the program's own process as it starts. Each function returns the environment for that."""
 
-import time
-
-from csr_approver.facts.source import MAX_AGE_SECONDS
-
 
 def _running(folder, code):
     (folder / "startup").mkdir()
@@ -37,8 +33,3 @@ def with_clock_ahead(folder, seconds):
 def with_signal_at_import(folder, module, number):
     hook = f"lambda event, args: event == 'import' and args[0] == {module!r} and os.kill(os.getpid(), {number:d})"
     return _running(folder, f"import os, sys\nsys.addaudithook({hook})\n")
-
-
-def outlast_the_last_read():
-    """After this, no list that has begun can approve anything."""
-    time.sleep(MAX_AGE_SECONDS + 0.1)

@@ -1,12 +1,14 @@
 """What `suggest-policy` proposes under `machines`, and what `preflight` says with Machines in its files."""
 
 import json
+import time
 
 import pytest
 import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
+from csr_approver.text import timestamp
 from dev.cluster_api import machine
 from dev.objects import node
 from tests.support.judging import table
@@ -144,6 +146,9 @@ def test_preflight_says_what_machines_leave_open(run):
 
 @pytest.mark.parametrize(("case", "variant"), **table(CASES))
 def test_explain_judges_the_providers_cases_from_files(run, case, variant):
-    objects = [request_of(case), *case["nodes"], *case["machines"], node("bystander"), machine("bystander")]
+    csr = request_of(case)
+    if variant["verdict"] == "approve":  # A join must be recent.
+        csr["metadata"]["creationTimestamp"] = timestamp(time.time())
+    objects = [csr, *case["nodes"], *case["machines"], node("bystander"), machine("bystander")]
     supposed = json.loads(run("explain", objects, policy_of(variant)).stdout)["ifAllowed"]
     assert (supposed["verdict"], supposed["reason"]) == expected(variant)
