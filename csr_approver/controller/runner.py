@@ -121,9 +121,10 @@ class Runner:
         reasons = Counter(entry.reason.value for entry in self.store)
         reasons[Reason.NOT_YET_JUDGED.value] += self.store.dropped
         now, policy = self._client.clock.now(), self._reconciler.policy
+        left_behind = self._joins.index.left_behind()
         oldest: dict[str, float] = {}
         for entry in self.store:
-            if entry.verdict in (None, Verdict.HOLD):
+            if entry.verdict in (None, Verdict.HOLD) and entry.key.uid not in left_behind:
                 oldest[entry.reason.value] = max(now - entry.key.created, oldest.get(entry.reason.value, 0))
         return State(
             pending=reasons,

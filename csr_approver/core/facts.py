@@ -112,8 +112,8 @@ class AllHoldersOf(HoldersOf):
     kind = "allHolders"
 
 
-class OldestWithInstance(_Holders):
-    """The oldest Node whose providerID ends in this instance ID."""
+class HoldersOfInstance(_Holders):
+    """The Nodes whose providerID ends in this instance ID."""
 
     kind = "instance"
     if_not_recorded, skipped_check = Holders((), 0), "copied providerIDs"
@@ -245,7 +245,7 @@ QUESTIONS: tuple[type[Question[Any]], ...] = (
     FreshNodeNamed,
     HoldersOf,
     AllHoldersOf,
-    OldestWithInstance,
+    HoldersOfInstance,
     RivalJoins,
     MachinesNamed,
     LastListedMachinesNamed,

@@ -73,6 +73,7 @@ class JoinIndex:
         # Signs that a Node had registered, which outlast the Node.
         self._served: dict[str, tuple[str, float]] = {}  # by UID of an approved serving request: its node and time
         self._used: set[str] = set()  # the UID of each join whose Node we have seen
+        self._left_behind: set[str] = set()  # the UID of each pending join whose requester got a newer one approved
 
     def __len__(self) -> int:
         return len(self._joins) + len(self._served)
@@ -110,6 +111,7 @@ class JoinIndex:
     def remove(self, uid: str) -> Join | None:
         self._served.pop(uid, None)
         self._used.discard(uid)
+        self._left_behind.discard(uid)
         if join := self._joins.pop(uid, None):
             _take_out(self._asked, (join.node, join.requester), join)
             if join.approved is not None:
@@ -128,14 +130,24 @@ class JoinIndex:
             rivals.append(Rival(newest.csr, newest.requester, None))
         return tuple(rivals)
 
+    def left_behind(self) -> set[str]:
+        """The UIDs of the pending joins whose requester has had a newer one approved. Nobody waits for those."""
+        for joins in self._asked.values():
+            is_past_an_approval = False
+            for join in reversed(joins):
+                if not join.is_pending:
+                    is_past_an_approval = True
+                elif is_past_an_approval:
+                    self._left_behind.add(join.uid)  # A pending CSR outlasts the approved one by a day.
+        return self._left_behind
+
     def waiting(self, policy: Policy, now: float) -> Iterator[Join]:
         """The pending joins that a kubelet may be waiting for, or has since repeated."""
-        for (node, _), joins in self._asked.items():
-            if node not in policy.blocked_nodes:
-                for join in reversed(joins):
-                    if not join.is_pending or now - join.created >= MAX_JOIN_AGE_SECONDS:
-                        break
-                    yield join
+        left_behind = self.left_behind()
+        for join in self._joins.values():
+            is_wanted = join.is_pending and join.uid not in left_behind and join.node not in policy.blocked_nodes
+            if is_wanted and now - join.created < MAX_JOIN_AGE_SECONDS:
+                yield join
 
     def unused(self, nodes: NodeIndex, policy: Policy, now: float) -> list[Join]:
         """The approved joins for a new name whose Node did not register in time. Somebody has that identity."""

@@ -140,12 +140,11 @@ class NodeIndex:
         names = self._claims.get(address, ()) + tuple(silent)
         return _holders(names, silent, most)
 
-    def oldest_with_instance(self, instance: str, policy: "Policy", now: float) -> Holders:
-        """Of the Nodes with this instance ID that are neither blocked nor released. Several may share a second."""
+    def instance_holders(self, instance: str, policy: "Policy", now: float) -> Holders:
+        """The Nodes with this instance ID that are neither blocked nor released."""
         not_blocked = [name for name in self._instances.get(instance, ()) if name not in policy.blocked_nodes]
         kept = self._not_released(not_blocked, policy, now)
-        first = min((self._nodes[name].created for name in kept), default=0)
-        return _holders(tuple(name for name in kept if self._nodes[name].created == first), kept, FIRST_HOLDERS)
+        return _holders(tuple(kept), kept, FIRST_HOLDERS)
 
     def put(self, name: str, node: Node | None) -> set[str]:
         """Store a Node, or remove it with None. Returns the addresses whose holders may have changed."""

@@ -1,6 +1,6 @@
 """Which Service a name or an IP leads to."""
 
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
 from csr_approver.core.addresses import canonical, is_dns_name, parse_ip
@@ -17,7 +17,7 @@ class ServiceUse(NamedTuple):
     service: str  # NAMESPACE/NAME
     kind: Literal["name", "clusterIP", "ingress"]
     created: float
-    beside: tuple[str, ...] = ()  # the first few other IPs and host names of that load balancer
+    beside: tuple[str, ...] = ()  # the first few other addresses of that load balancer that are of the same kind
 
 
 class ServiceIndex:
@@ -38,9 +38,12 @@ class ServiceIndex:
             self._put(ip, use._replace(kind="clusterIP"))
         entries = (status.get("loadBalancer") or {}).get("ingress") or ()
         ingress = _addresses([entry.get(key) for entry in entries for key in ("ip", "hostname")])
-        for address in ingress:
-            others = islice((other for other in ingress if other != address), _MOST_BESIDE)
-            self._put(address, use._replace(kind="ingress", beside=tuple(others)))
+        # An ordinary load balancer has one address of each kind. One that publishes nodes' addresses has several.
+        for _, group in groupby(sorted(ingress, key=_kind), key=_kind):
+            same_kind = list(group)
+            for address in same_kind:
+                others = islice((other for other in same_kind if other != address), _MOST_BESIDE)
+                self._put(address, use._replace(kind="ingress", beside=tuple(others)))
 
     def using(self, address: str) -> tuple[ServiceUse, ...]:
         return self._uses.get(address, ()) + self._uses.get(f"*.{address.partition('.')[2]}", ())
@@ -57,6 +60,11 @@ class ServiceIndex:
 def _way(use: ServiceUse) -> object:
     """A node can be excused from one load balancer's claim and not from another's, so each of those counts."""
     return (use.service, use.beside) if use.kind == "ingress" else use.kind
+
+
+def _kind(address: str) -> str:
+    ip = parse_ip(address)
+    return f"IPv{ip.version}" if ip else "name"
 
 
 def _addresses(texts: list[str | None]) -> list[str]:

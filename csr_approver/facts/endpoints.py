@@ -32,7 +32,8 @@ class _OneService(Polled[set[str]]):
                 nodes.update(endpoint_nodes(endpoint_slice))
 
         resource = ENDPOINT_SLICES._replace(namespace=self._namespace)
-        await list_all(self.connection.client, resource, add, {"labelSelector": f"{_SERVICE_LABEL}={self._name}"})
+        query = {"labelSelector": f"{_SERVICE_LABEL}={self._name}"}
+        await list_all(self.connection.client, resource, add, query, self.connection.observer.worked)
         return nodes
 
     def answer(self, question: Question[Any], found: set[str], policy: Policy) -> set[str]:

@@ -10,8 +10,8 @@ from csr_approver.core.facts import (
     AllHoldersOf,
     FreshNodeNamed,
     HoldersOf,
+    HoldersOfInstance,
     NodeNamed,
-    OldestWithInstance,
     Question,
     Unknown,
 )
@@ -29,7 +29,7 @@ _BURST_SECONDS, _SMALLEST_BURST = 10, 10  # Fewer joins than that, in that time,
 
 
 class Nodes(Watched):
-    questions = (NodeNamed, HoldersOf, AllHoldersOf, OldestWithInstance)
+    questions = (NodeNamed, HoldersOf, AllHoldersOf, HoldersOfInstance)
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -91,7 +91,7 @@ class Nodes(Watched):
             return
         moved = self.index.put(name, node)
         instances = {instance_id(one.provider_id) for one in (old, node) if one}
-        for question in (NodeNamed(name), *map(HoldersOf, moved), *map(OldestWithInstance, instances)):
+        for question in (NodeNamed(name), *map(HoldersOf, moved), *map(HoldersOfInstance, instances)):
             self.connection.on_change(question)
 
 
@@ -122,8 +122,8 @@ def answer_from(index: NodeIndex, question: Question[Any], policy: Policy, now: 
         return index.holders(question.subject, policy, now, MOST_HOLDERS)
     if isinstance(question, HoldersOf):
         return index.holders(question.subject, policy, now)
-    if isinstance(question, OldestWithInstance):
-        return index.oldest_with_instance(question.subject, policy, now)
+    if isinstance(question, HoldersOfInstance):
+        return index.instance_holders(question.subject, policy, now)
     return index.get(question.subject)
 
 

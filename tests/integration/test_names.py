@@ -73,6 +73,7 @@ def test_a_kubelet_that_restarts_gets_in_by_its_newest_request_and_leaves_an_unu
     api.put_node(node("n1"))
     assert sorted(approved(api)) == sorted([newest_at_start, newest])
     wait_for(lambda: approver.metric("oldest_join_age_seconds") == 0, "no join that is waited for")
+    assert (approver.metric("pending"), approver.metric("held_age_seconds")) == (5, 0)
     api.call("DELETE", f"{CSRS}/{newest_at_start}")
     wait_for(lambda: approver.metric("unused_joins") == 0, "the end of the alert")
 
@@ -117,7 +118,7 @@ def test_a_real_node_token_takes_over_its_silent_control_plane_node_and_gets_no_
     approver.await_decision(api.file(join("worker-2")), "hold", "WrongNodeToken")
 
 
-def test_a_copied_provider_id_ties_no_name_until_the_older_node_is_gone(api, start):
+def test_a_copied_provider_id_ties_no_name_until_the_other_node_is_gone(api, start):
     for name in ("owner", "thief"):
         api.put_node(node(name, f"i-0abc.{name}.test") | {"spec": {"providerID": "aws:///zone/i-0abc"}})
     approver, name = start(), api.file(serving("thief", "i-0abc.thief.test"))
@@ -148,7 +149,7 @@ def test_a_load_balancers_address_is_only_for_a_node_that_runs_its_pod(api, prox
 
 def test_on_k0s_only_a_label_that_no_kubelet_can_set_earns_the_api_servers_name(launch, policy_file, tmp_path):
     restricted = "node-restriction.kubernetes.io/control-plane"
-    with ControlPlane(tmp_path / "k0s", api_server_flags=[f"--version=v{KUBERNETES_VERSION}+k0s"]) as plane:
+    with ControlPlane(tmp_path / "k0s", f"--version=v{KUBERNETES_VERSION}+k0s") as plane:
         kubeconfig = plane.kubeconfig(tmp_path / "k", {"token": plane.approver_token()})
         plane.api.put_node(node("n1", API_NAME, labels={**CONTROL_PLANE, restricted: ""}))
         name = plane.api.file(serving("n1", API_NAME))

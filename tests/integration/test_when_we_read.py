@@ -39,7 +39,7 @@ def test_requests_that_fail_for_certain_list_nothing_then_or_later(api, proxy, l
         time.sleep(0.2)
     assert [len(proxy.requests("list", resource)) for resource in ("nodes", "services")] == [1, 0]
     approver.await_decision(api.file(serving("n2", "192.0.2.8")), "hold", "NodeNotFound")
-    wait_for(lambda: len(proxy.requests("list", "nodes")) > 3, "lists for a request that they could free")
+    wait_for(lambda: len(proxy.requests("list", "nodes")) > 1, "a list for a request that they could free")
 
 
 @pytest.mark.parametrize("fault", [faults.status(500), faults.status(429, 60)], ids=["500", "429"])

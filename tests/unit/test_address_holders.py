@@ -1,4 +1,4 @@
-"""Addresses that someone else holds: a silent Node, a load balancer, or the Node that had a providerID first."""
+"""Addresses that someone else holds: a silent Node, a load balancer, or a Node with the same providerID."""
 
 import pytest
 
@@ -54,6 +54,7 @@ BALANCERS = {
     "too many to tell": (MANY, [f"default/web-{number}" for number in range(17)], "hold ServiceAddress"),
     "the pods are unknown": ([balancer("web", IP)], FAILING, "hold ServicesUnknown"),
     "they are not asked for if it lists another Node": ([balancer("web", NAME, "n2")], FAILING, "approve"),
+    "an ordinary one has one of each kind": ([balancer("web", IP, "n2", "2001:db8::2")], [], "hold ServiceAddress"),
     "or if no load balancer has the address": ([balancer("web", "10.9.9.9")], FAILING, "approve"),
 }
 
@@ -61,7 +62,7 @@ BALANCERS = {
 @pytest.mark.parametrize(("services", "pods", "expected"), **table(BALANCERS))
 def test_a_load_balancer(services, pods, expected):
     asker = ASKER | {"metadata": {"name": "n1", "creationTimestamp": "2020-01-01T00:00:00Z"}}
-    assert outcome(ASKS, asker, node("n2"), services=services, runs_pods_of=pods) == expected
+    assert outcome(ASKS, asker, node("n2", "2001:db8::2"), services=services, runs_pods_of=pods) == expected
 
 
 def instance(item, year, provider_id="aws:///zone-a/i-0abc"):
@@ -72,10 +73,9 @@ def instance(item, year, provider_id="aws:///zone-a/i-0abc"):
 TWINS = {
     "an older Node has it": (instance(node("n2"), 2020), {}, "hold ForeignName"),
     "however it is spelt": (instance(node("n2"), 2020, "other://I-0ABC"), {}, "hold ForeignName"),
-    "or one of the same second": (instance(node("n2"), 2021), {}, "hold ForeignName"),
+    "or a younger one, from which it may have copied": (instance(node("n2"), 2022), {}, "hold ForeignName"),
     "or one that reboots": (silent(instance(node("n2"), 2020), 60), {}, "hold ForeignName"),
-    "a younger copy blocks nobody": (instance(node("n2"), 2022), {}, "approve"),
-    "nor does the Node of its last life": (silent(instance(node("n2"), 2020), 700), {}, "approve"),
+    "but not the Node of its last life": (silent(instance(node("n2"), 2020), 700), {}, "approve"),
     "nor a blocked one": (instance(node("n2"), 2020), {"blockedNodes": ["n2"]}, "approve"),
 }
 

@@ -109,6 +109,8 @@ def test_a_join_waits_until_its_approval_is_seen_unless_its_kubelet_has_moved_on
     index.approving(Request.from_json(csrs["patch fails"]), START)
     waiting = index.waiting(validate_policy({"blockedNodes": ["c"]}, ""), START)
     assert sorted(one.created - START for one in waiting) == [-1000, -100, -20]
+    index.remove(csrs["approved"]["metadata"]["uid"])
+    assert index.left_behind() == {csrs["left behind"]["metadata"]["uid"]}
 
 
 def registered(at):

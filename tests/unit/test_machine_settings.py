@@ -47,10 +47,6 @@ GAPS = {
         [item for n in (4, 5) for item in pair(f"w{n}", [f"10.0.0.{n}"], [f"10.0.0.{n}", f"10.0.0.1{n}"])],
         {"extraRanges": ["10.0.0.14", "10.0.0.15"]},
     ),
-    "a NAT address": (
-        [item for n in (4, 5, 6) for item in pair(f"w{n}", [f"10.0.0.{n}"], [f"10.0.0.{n}", "198.51.100.7"])],
-        {"extraRanges": ["198.51.100.7"]},
-    ),
     "a Machine that lists only its FQDN": (
         [machine("md-x7k2p", "heron.maas", "10.0.0.4"), node("heron", "heron", "10.0.0.4")],
         {"domains": ["maas"]},
@@ -82,6 +78,10 @@ def test_the_suggestion_closes_just_the_gap(run, more, keys):
 
 
 LEFT_OUT = {
+    "a NAT address, which files cannot tell from the API server's": (
+        [item for n in (4, 5, 6) for item in pair(f"w{n}", [f"10.0.0.{n}"], [f"10.0.0.{n}", "198.51.100.7"])],
+        "198.51.100.7 on w4",
+    ),
     "a name": (pair("w4", ["10.0.0.4"], ["10.0.0.4", "vault.corp.test"]), "vault.corp.test on w4"),
     "another Machine's IP": ([machine("new", "10.0.0.9"), *pair("w4", ["10.0.0.4"], ["10.0.0.9"])], "10.0.0.9 on w4"),
     "a Machine under another name": (

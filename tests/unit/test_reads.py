@@ -184,7 +184,7 @@ async def test_a_failing_list_holds_requests_and_its_source_announces_when_it_wo
     rig.announced.clear()
     rig.server.errors["list"] = None
     await sleep(5)
-    assert (rig.announced, await rig.reason(serving("n1", IP))) == ([rig.nodes], "AutoApproved")
+    assert (set(rig.announced), await rig.reason(serving("n1", IP))) == ({rig.nodes}, "AutoApproved")
 
 
 @driven

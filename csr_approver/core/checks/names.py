@@ -7,7 +7,7 @@ from csr_approver.core.addresses import short_name
 from csr_approver.core.checks import api_server, machines
 from csr_approver.core.checks.case import Case, passed, role_unknown, unknown
 from csr_approver.core.decision import Finding
-from csr_approver.core.facts import OldestWithInstance, Unknown
+from csr_approver.core.facts import HoldersOfInstance, Unknown
 from csr_approver.core.node import Holders, Node, instance_id
 from csr_approver.core.reasons import Reason
 from csr_approver.text import listed
@@ -27,18 +27,19 @@ def is_tied(name: str, node_name: str, ips: Iterable[str], provider_id: str) -> 
 
 
 def instance_owners(case: Case) -> Holders | Unknown | None:
-    """The other Nodes that had this Node's instance ID first, if a requested name is made from it.
+    """The other Nodes that have this Node's instance ID, if a requested name is made from it.
 
-    A node writes its own providerID, so it can copy a neighbour's.
+    A node writes its own providerID, so it can copy a neighbour's. Age does not show which is the copy: an old Node
+    that has no providerID yet can set one at any time.
     """
     instance = instance_id(case.node.provider_id) if isinstance(case.node, Node) else ""
     if not instance or not any(name.partition(".")[0] == instance for name in _not_tied(case, provider_id="")):
         return None
-    oldest = case.facts.ask(OldestWithInstance(instance))
-    if isinstance(oldest, Unknown):
-        return oldest
-    others = tuple(name for name in oldest.names if name != case.node_name)
-    return Holders(others, len(others), oldest.until) if others else None
+    holders = case.facts.ask(HoldersOfInstance(instance))
+    if isinstance(holders, Unknown):
+        return holders
+    others = tuple(name for name in holders.names if name != case.node_name)
+    return Holders(others, len(others), holders.until) if others else None
 
 
 def foreign(case: Case) -> list[str]:
@@ -83,7 +84,7 @@ def _refuse(case: Case, names: list[str]) -> Finding:
         return unknown(CHECK, Reason.NODES_UNKNOWN, "whether another Node has the same providerID", owners)
     message = f"nothing ties {listed(names)} to Node {case.node_name}: "
     if owners:
-        message += f"its providerID does not count, because Node {listed(owners.names)} is no younger and has it too"
+        message += f"its providerID does not count, because Node {listed(owners.names)} has it too"
     else:
         message += (
             "a name must start with the node's name, IP or instance ID; if it is the node's own, list it in "
