@@ -65,7 +65,7 @@ class Client:
         self.fixed_timeout = credentials.config.request_timeout
         self.smaller_pages: dict[tuple[Resource, str], int] = {}  # for listing.py, by resource and field selector
         self._observe = observe
-        self._throttled_until: dict[Resource, float] = {}  # by time.monotonic, from each one's last Retry-After
+        self._throttled_until: dict[tuple[Resource, str], float] = {}  # by resource and verb; by time.monotonic
         self._recovering_until = 0.0
         self._session = new_session(cluster, is_recovering=lambda: time.monotonic() < self._recovering_until)
 
@@ -76,13 +76,13 @@ class Client:
         """Behind a load balancer, an open connection leads back to the same API server, however sick it is."""
         close_idle_connections(self._session)
 
-    def throttled_for(self, resource: Resource) -> float:
-        """The seconds that are left of the last Retry-After for this resource, or 0."""
-        return max(self._throttled_until.get(resource, 0) - time.monotonic(), 0)
+    def throttled_for(self, resource: Resource, verb: str = "get") -> float:
+        """The seconds that are left of the last Retry-After for such a request, or 0."""
+        return max(self._throttled_until.get((resource, verb), 0) - time.monotonic(), 0)
 
     async def cool_down(self) -> None:
         """Waits out a Retry-After for the two requests that every approval needs: its review and its patch."""
-        while wait := max(self.throttled_for(REVIEWS), self.throttled_for(APPROVAL)):
+        while wait := max(self.throttled_for(REVIEWS, "create"), self.throttled_for(APPROVAL, "patch")):
             await asyncio.sleep(wait)
 
     async def request(
@@ -229,7 +229,7 @@ class Client:
                 self.unanswered_since = math.inf
             if error.status == 0:
                 self._recovering_until = time.monotonic() + _RECOVERY_SECONDS
-            if error.retry_after > self.throttled_for(resource):
-                self._throttled_until[resource] = time.monotonic() + error.retry_after
+            if error.retry_after > self.throttled_for(resource, verb):
+                self._throttled_until[resource, verb] = time.monotonic() + error.retry_after
             self._observe(Call(verb, resource, error.status, time.monotonic() - started, error))
             raise error from None

@@ -13,11 +13,13 @@ from itertools import accumulate
 from typing import Any
 
 MAX_VALUES = 200_000  # A Node with 1,024 addresses has under 5,000.
+MAX_DEPTH = 8192  # Up to Python 3.13, `json` may give up sooner.
 SMALL = 64 * 1024  # characters, which take little memory and time whatever they hold
 _BLOCK = 16 * 1024  # characters that are scanned at a time
 _BRACKET = re.compile(rb"[][{}]")
 _BRACKETS_TO_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
+_TOO_DEEP = "its JSON is nested too deeply"
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -32,9 +34,12 @@ class Outline(dict[str, Any]):
 def parse_small(text: str, start: int = 0) -> tuple[Any, int] | None:
     """The value at `start`, and where it ends. None if it is not all there, or needs a Scanner."""
     try:
-        return _decode(text, start)
+        value, end = _decode(text, start)
     except (RecursionError, ValueError):
         return None
+    if end - start > 2 * MAX_DEPTH and text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH:
+        return None  # It may be too deep.
+    return value, end
 
 
 class Scanner:
@@ -47,6 +52,7 @@ class Scanner:
         self._whole: list[str] = []
         self._top_levels: list[str] = []
         self._depth = 0
+        self._is_too_deep = False
         self._values = 0
         self._top_level_values = 0
         self._strings = _StringHider()
@@ -68,12 +74,14 @@ class Scanner:
         """Once it has ended: the value, or its Outline. Raises ValueError or TypeError if it is no API object."""
         if self._values > MAX_VALUES:
             return self._outline(f"its JSON has more than {MAX_VALUES:,} values")
+        if self._is_too_deep:
+            return self._outline(_TOO_DEEP)
         try:
             return json.loads("".join(self._whole))
         except json.JSONDecodeError:
             raise
         except RecursionError:
-            return self._outline("its JSON is nested too deeply")
+            return self._outline(_TOO_DEEP)
         except ValueError:
             return self._outline("its JSON has a number that is too long")
 
@@ -86,9 +94,13 @@ class Scanner:
         visible = self._strings.hide(block)
         structure = visible.translate(None, _NOT_STRUCTURE)
         steps = array("b", structure.translate(_BRACKETS_TO_STEPS, b","))
-        if min(accumulate(steps, initial=self._depth)) > self._levels:
+        depths = list(accumulate(steps, initial=self._depth))  # after each bracket
+        if 0 in depths[1:]:  # The rest of the block belongs to the next value.
+            del depths[depths.index(0, 1) + 1 :]
+        self._is_too_deep |= max(depths) > MAX_DEPTH
+        if min(depths) > self._levels:
             # The whole block lies below the outline. This is the quick way past millions of brackets.
-            self._depth += structure.count(b"{") + structure.count(b"[") - structure.count(b"}") - structure.count(b"]")
+            self._depth = depths[-1]
             self._values += _count_values(structure)
             return None
         if not structure:  # And this is the quick way past a long text.

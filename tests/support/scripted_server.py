@@ -2,10 +2,22 @@
 
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
+from itertools import count
+from types import SimpleNamespace
 
 from csr_approver.kube.answers import NoAnswerError
 from tests.support.virtual_time import now
+
+
+def _is_selected(item, selector):
+    """By a field selector of one term, or none."""
+    if not selector:
+        return True
+    path, _, wanted = selector.partition("=")
+    section, field = path.split(".")
+    return item[section][field] == wanted
 
 
 class ScriptedServer:
@@ -16,6 +28,8 @@ class ScriptedServer:
         self.page_takes, self.errors = 0, {"list": None, "watch": None, "get": None}
         self.lagging, self.items_first = False, False  # The latter is how custom resources are listed.
         self.calls, self.reconnects, self.smaller_pages = [], 0, {}
+        self.delays, self._tokens = {}, count()  # Delays are by field selector, which `errors` also takes as a key.
+        self.clock = SimpleNamespace(now=time.time)
         self._changed, self._cut, self._snapshots = asyncio.Event(), None, {}
         for item in items:
             self.put(item)
@@ -40,12 +54,12 @@ class ScriptedServer:
         self._changed.set()
 
     def times(self, verb):
-        return [time for time, kind, query in self.calls if kind == verb and "continue" not in query]
+        return [when for when, kind, query in self.calls if kind == verb and "continue" not in query]
 
     def reconnect(self):
         self.reconnects += 1
 
-    def throttled_for(self, resource):
+    def throttled_for(self, resource, verb="get"):
         return 0
 
     async def get(self, resource, name):
@@ -68,9 +82,13 @@ class ScriptedServer:
             raise self.errors[verb]
 
     async def _page(self, query):
-        version, left = self._snapshots.pop(query.get("continue"), (self.version, sorted(self.objects.items())))
-        await asyncio.sleep(self.page_takes)
-        token = str(len(self.calls)) if left[1:] else ""
+        selector = query.get("fieldSelector", "")
+        selected = [pair for pair in sorted(self.objects.items()) if _is_selected(pair[1], selector)]
+        version, left = self._snapshots.pop(query.get("continue"), (self.version, selected))
+        await asyncio.sleep(self.page_takes + self.delays.get(selector, 0))
+        if error := self.errors.get(selector):
+            raise error
+        token = str(next(self._tokens)) if left[1:] else ""
         self._snapshots[token] = version, left[1:]
         page = {"metadata": {"resourceVersion": str(version), "continue": token}, "items": [i for _, i in left[:1]]}
         yield json.dumps(page, sort_keys=self.items_first).encode()

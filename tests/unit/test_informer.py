@@ -1,7 +1,9 @@
 """The informer on a driven clock: one race or fault a test."""
 
 import asyncio
+import json
 from asyncio import sleep
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -26,7 +28,7 @@ def name_and_value(item):
 
 
 class Rig:
-    def __init__(self, transform=name_and_value):
+    def __init__(self, transform=name_and_value, **options):
         self.server, self.index = ScriptedServer(*map(item, "abc")), Listing()
         self.failures, self.warnings, self.crashes = [], [], []
         observer = Observer(
@@ -34,7 +36,7 @@ class Rig:
             warned=self.warnings.append,
             crashed=self.crashes.append,
         )
-        self.informer = Informer(self.server, NODES, transform, self.index, observer=observer)
+        self.informer = Informer(self.server, NODES, transform, self.index, observer=observer, **options)
 
     async def start(self, is_periodic=False, seconds=5):
         self.task = asyncio.create_task(self.informer.run(is_periodic))
@@ -248,3 +250,108 @@ async def test_an_error_in_our_own_index_is_reported_as_ours_and_stops_nothing()
 async def test_a_commands_list_raises_our_own_errors_as_they_are():
     with pytest.raises(ZeroDivisionError):
         await list_all(ScriptedServer(item("a")), NODES, lambda item: 1 / item["value"])
+
+
+# Parts
+
+LEFT, RIGHT = "spec.side=left", "spec.side=right"
+
+
+def sided(name, side, value=0):
+    return item(name, value) | {"spec": {"side": side}}
+
+
+def in_two_parts():
+    rig = Rig(parts=[{"fieldSelector": LEFT}, {"fieldSelector": RIGHT}])
+    rig.server.put(sided("a", "left"))
+    rig.server.put(sided("b", "right"))
+    rig.server.delete("c")
+    return rig
+
+
+@pytest.mark.parametrize(("slow", "other"), [(LEFT, "b"), (RIGHT, "a")])
+@driven
+async def test_a_slow_first_page_of_one_part_delays_neither_the_other_nor_the_watch(slow, other):
+    rig = in_two_parts()
+    rig.server.delays[slow] = 100
+    await rig.start(seconds=1)
+    rig.server.put(sided("new", "left"))
+    await sleep(1)
+    assert (set(rig.held), rig.informer.has_listed) == ({other, "new"}, False)
+    await sleep(100)
+    assert (set(rig.held), rig.informer.synced) == ({"a", "b", "new"}, True)
+
+
+@driven
+async def test_a_part_that_fails_does_not_cancel_the_other():
+    rig = in_two_parts()
+    rig.server.errors[LEFT], rig.server.delays[RIGHT] = CUT, 10
+    began, (left, right) = now(), rig.informer.parts
+    await rig.informer.list()
+    assert (set(rig.held), left.error, right.error, right.as_of) == ({"b"}, CUT, None, began)
+    assert (rig.informer.error, rig.informer.has_listed) == (CUT, False)
+
+
+@driven
+async def test_a_part_can_be_listed_again_while_the_other_is_still_at_it():
+    rig = in_two_parts()
+    rig.server.lagging, rig.server.delays[RIGHT] = True, 100
+    await rig.start()
+    rig.server.put(sided("new", "left"))
+    asked, left = now(), rig.informer.parts[0]
+    await rig.informer.list_part(left)
+    assert (now(), left.as_of, set(rig.held)) == (asked, asked, {"a", "new"})
+    await sleep(100)
+    assert (set(rig.held), rig.informer.has_listed) == ({"a", "b", "new"}, True)
+
+
+# The size of pages, and memory
+
+
+def limits(server):
+    return [query["limit"] for _, verb, query in server.calls if verb == "list" and "continue" not in query]
+
+
+async def list_or_fail(server, times):
+    for _ in range(times):
+        with suppress(ApiError):
+            await list_all(server, NODES, name_and_value)
+
+
+@pytest.mark.parametrize("error", [CUT, ApiError(504, "timeout")], ids=["is cut", "times out"])
+@driven
+async def test_pages_get_smaller_after_a_list_and_larger_only_while_they_are_quick(error):
+    server = ScriptedServer(item("a"))
+    server.errors["list"] = error
+    await list_or_fail(server, 4)
+    server.errors["list"], server.page_takes = None, 20
+    await list_or_fail(server, 2)
+    server.page_takes = 1
+    await list_or_fail(server, 8)
+    assert limits(server) == [500, 125, 31, 8, 8, 8, 8, 16, 32, 64, 128, 256, 500, 500]
+
+
+@pytest.mark.parametrize("error", [ApiError(403, "no"), ApiError(0, "cannot connect", is_unreachable=True)])
+@driven
+async def test_a_failure_that_no_size_of_page_would_mend_leaves_it(error):
+    server = ScriptedServer(item("a"))
+    server.errors["list"] = error
+    await list_or_fail(server, 2)
+    assert limits(server) == [500, 500]
+
+
+@driven
+async def test_a_listing_keeps_little_of_a_large_object_that_it_cannot_read():
+    large = {"metadata": {"name": "a", "labels": {"a": "b" * 10**5}}, "spec": {"clusterIP": "None", "ip": "x" * 10**5}}
+    (kept,) = (await list_all(ScriptedServer(large), NODES, name_and_value)).unreadable
+    assert (kept.name, kept.outline["spec"]["clusterIP"], len(json.dumps(kept.outline)) < 500) == ("a", "None", True)
+
+
+@driven
+async def test_the_error_of_a_list_keeps_none_of_what_was_being_read():
+    rig = Rig()
+    rig.server.put({"metadata": {"name": "odd"}})
+    rig.server.objects["odd"]["metadata"]["resourceVersion"] = "no number"
+    await rig.informer.list()
+    error = rig.informer.error
+    assert (error.__traceback__, error.__cause__, error.__context__) == (None, None, None)

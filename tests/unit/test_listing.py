@@ -1,13 +1,15 @@
 """The reader of lists agrees with `json`, however the bytes are cut into chunks."""
 
 import json
+from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csr_approver.kube import parsing
 from csr_approver.kube.streams import read_page
+from tests.support.large import large_service
 from tests.support.virtual_time import run
 
 objects = st.dictionaries(st.sampled_from(["items", "name"]), st.text() | st.lists(st.text('"]}\\,é😀')))
@@ -62,6 +64,54 @@ def test_an_object_that_cannot_be_parsed_becomes_an_outline_and_its_neighbours_s
     assert before == after == {"metadata": TRICKY}
     assert outline == {"metadata": TRICKY | {"labels": None, "managedFields": None, "uid": "1"}, "kind": "Node"}
     assert (type(before), why in outline.why) == (dict, True)
+
+
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text('"\\[]{},<é😀'),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text('"\\[},a'), inner),
+)
+
+
+def outline_of(value, levels):
+    if isinstance(value, dict):
+        return {key: outline_of(inner, levels - 1) for key, inner in value.items()} if levels else None
+    if isinstance(value, list):
+        return [outline_of(inner, levels - 1) for inner in value] if levels else None
+    return value
+
+
+@settings(derandomize=True, max_examples=300)
+@given(VALUES, VALUES, st.integers(1, 12), st.booleans())
+def test_the_scanner_finds_the_end_and_the_outline_wherever_a_block_ends(one, other, size, is_ascii):
+    item = {"metadata": {"name": one}, "spec": other}
+    text = json.dumps(item, ensure_ascii=is_ascii)
+    followed, scanner = text + ', {"next": "}"}]}', parsing.Scanner()
+    for start in range(0, len(followed), size):
+        if (end := scanner.feed(followed[start : start + size])) is not None:
+            break
+    assert (start + end, scanner.value()) == (len(text), item)
+    with mock.patch.object(parsing, "MAX_VALUES", scanner._values - 1):
+        if scanner._top_level_values < scanner._values:
+            assert scanner.value() == outline_of(item, levels=2)
+
+
+def test_a_large_object_is_parsed_once_and_scanned_once(monkeypatch):
+    """Each kind of work is counted in characters."""
+    parsed, scanned = [], []
+    decode, hide = parsing._decode, parsing._StringHider.hide
+    monkeypatch.setattr(parsing, "_decode", lambda text, at: parsed.append(len(text) - at) or decode(text, at))
+    monkeypatch.setattr(parsing._StringHider, "hide", lambda self, text: scanned.append(len(text)) or hide(self, text))
+    item = large_service("a")
+    page = json.dumps({"metadata": {}, "items": [item]}).replace("<", "\\u003c").encode()
+    assert read(page, 16384)[1] == [item]
+    assert (sum(parsed) < len(page) / 10, 0.99 < sum(scanned) / len(page) <= 1) == (True, True)
+
+
+def test_a_deep_object_that_follows_a_large_one_does_not_count_against_it():
+    large = {"metadata": {"name": "a" * 100_000}}
+    page = json.dumps({"metadata": {}, "items": [large, {"a": {"b": "HERE"}}]})
+    first, second = read(page.replace('"HERE"', "[" * 9000 + "]" * 9000).encode(), 10**7)[1]
+    assert (type(first), type(second)) == (dict, parsing.Outline)
 
 
 def test_commas_in_a_string_of_the_outline_fail_no_list():

@@ -3,18 +3,30 @@ from types import SimpleNamespace
 import pytest
 
 from csr_approver.kube.client import ApiError, Call
-from csr_approver.kube.resources import NODES
+from csr_approver.kube.resources import NODES, REVIEWS, Resource
 from csr_approver.observe.warnings import RateLimitedWarnings
+
+SERVICES = Resource("", "services")
+
+
+def logging_to(lines, clock=lambda: 0):
+    return RateLimitedWarnings(SimpleNamespace(info=lines.append, warning=lines.append), "https://api.invalid", clock)
+
+
+def call(verb, resource, status):
+    return Call(verb, resource, status, 0, None if status == 200 else ApiError(status, str(status)))
+
+
+def listed(resource):
+    return SimpleNamespace(resource=resource, error=None, synced=True)
 
 
 def lines_for(statuses, verb="create"):
     """One request a second, with these answers."""
     lines, clock = [], SimpleNamespace(now=0)
-    warnings = RateLimitedWarnings(
-        SimpleNamespace(info=lines.append, warning=lines.append), "https://api.invalid", lambda: clock.now
-    )
+    warnings = logging_to(lines, lambda: clock.now)
     for clock.now, status in enumerate(statuses):
-        warnings.observe(Call(verb, NODES, status, 0, None if status == 200 else ApiError(status, str(status))))
+        warnings.observe(call(verb, NODES, status))
     return lines
 
 
@@ -40,3 +52,22 @@ def test_a_list_that_is_not_found_is_left_to_whoever_asked():
 
 def test_one_good_page_does_not_say_that_a_failing_list_works_again():
     assert len(lines_for([200, 431] * 100, "list")) == 1
+
+
+@pytest.mark.parametrize("status", [429, 403, 500])
+def test_only_its_own_list_ends_the_warning_about_a_resource(status):
+    warnings = logging_to(lines := [])
+    warnings.observe(call("list", SERVICES, status))
+    warnings.observe(call("create", REVIEWS, 200))
+    warnings.worked(listed(NODES))
+    warnings.synced()
+    assert (len(lines), warnings.is_failing) == (1, True)
+    warnings.worked(listed(SERVICES))
+    assert (lines[1:], warnings.is_failing) == (["we can list services again"], False)
+
+
+def test_the_end_of_an_outage_names_a_list_that_still_fails():
+    warnings = logging_to(lines := [])
+    for one in (call("list", SERVICES, 500), call("create", REVIEWS, 503), call("create", REVIEWS, 200)):
+        warnings.observe(one)
+    assert lines[2:] == ["some requests to the API server work again, but we still cannot list services"]
