@@ -319,6 +319,18 @@ def a_pattern_for_nodes_with_fqdns_gives_each_only_its_own_names(cluster):
 
 
 @scenario(Reason.FOREIGN_NAME)
+def a_node_copies_its_neighbours_provider_id(cluster):
+    request, theft = cluster.kubelet("w1", "i-0abc.ec2.internal"), cluster.kubelet("thief", "i-0abc.other")
+    for item in cluster.nodes.values():
+        item["spec"] = {"providerID": "aws:///zone/i-0abc"}
+    assert not any(fix.policy for fix in cluster.advice(theft).fixes)
+    cluster.follow(request, "one has copied the other's providerID")
+    cluster.policy = {"blockedNodes": ["thief"]}
+    assert cluster.approves(request)
+    assert not cluster.approves(theft)
+
+
+@scenario(Reason.FOREIGN_NAME)
 def each_node_has_a_public_name(cluster):
     requests = pool(cluster, "play{}.games.test")
     assert "dnsNames" not in str(cluster.advice(requests[0]))  # No pattern could tie play1 to w1.

@@ -1,4 +1,4 @@
-"""Which failures of the Machine rule, and of the Services check, count against another approver's earlier grant."""
+"""Which failures count against another approver's earlier grant."""
 
 import asyncio
 import json
@@ -55,3 +55,11 @@ def test_a_machine_counts_only_if_it_was_there(machines, reasons):
 @pytest.mark.parametrize(("created", "reasons"), [(EARLY, ["ServiceAddress"]), (LATER, [])])
 def test_a_cluster_ip_counts_only_if_its_service_was_there(created, reasons):
     assert reported(serving("w1", "10.96.7.7"), {}, service("web", ip="10.96.7.7", created=created)) == reasons
+
+
+@pytest.mark.parametrize(("created", "reasons"), [(EARLY, ["ForeignName"]), (LATER, [])])
+def test_a_second_node_with_the_provider_id_counts_only_if_it_was_there(created, reasons):
+    nodes = node("w1", "i-0abc.ec2.internal"), node("w2")
+    for item, time in zip(nodes, (EARLY, created), strict=True):
+        item["metadata"]["creationTimestamp"], item["spec"] = time, {"providerID": "aws:///zone/i-0abc"}
+    assert reported(serving("w1", "i-0abc.ec2.internal"), {}, *nodes) == reasons

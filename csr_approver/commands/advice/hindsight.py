@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from csr_approver.core.checks import machines, neighbours, services
+from csr_approver.core.checks import machines, names, neighbours, services
 from csr_approver.core.checks.case import Case
 from csr_approver.core.decision import Finding
 from csr_approver.core.facts import Facts, Question, ServicesWith, Unknown
 from csr_approver.core.machine import Machine
-from csr_approver.core.node import Node
+from csr_approver.core.node import Holders, Node
 from csr_approver.core.request import CLIENT_SIGNER
 
 
@@ -32,6 +32,14 @@ class Hindsight(NamedTuple):
 def node_existed(past: Hindsight) -> bool:
     """A Node that is gone, or was created again, may have had the control-plane label or another providerID."""
     return past.existed(past.case.node_name)
+
+
+def name_was_foreign(past: Hindsight) -> bool:
+    """If the cause is that another Node has the same providerID, that Node must have been there too."""
+    others = names.instance_owners(past.case)
+    if isinstance(others, Holders) and not any(map(past.existed, others.names)):
+        return False
+    return node_existed(past)
 
 
 def node_is_still_there(past: Hindsight) -> bool:

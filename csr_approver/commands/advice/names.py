@@ -9,13 +9,22 @@ from collections.abc import Iterator
 
 from csr_approver.commands.advice.addresses import OWN_ADDRESSES, deny_if_compromised
 from csr_approver.commands.advice.contested import inventory_entry, inventory_with_the_request, is_uncontested
-from csr_approver.commands.advice.fix import Fix, loosening
+from csr_approver.commands.advice.fix import COMPROMISED, Fix, loosening
 from csr_approver.core.addresses import short_name
+from csr_approver.core.checks import names
 from csr_approver.core.checks.case import Case
+from csr_approver.core.node import Holders
 from csr_approver.core.patterns import NODE_PLACEHOLDER, SHORT_NAME_PLACEHOLDER, literal, matches_any
 
 
 def foreign_name(case: Case) -> Iterator[Fix]:
+    if isinstance(names.instance_owners(case), Holders):
+        yield Fix("If the other Node is this machine under an earlier name, delete that Node.")
+        yield Fix(
+            "If they are two machines, one has copied the other's providerID. Your cloud's list of instances shows "
+            f"which: {COMPROMISED}. The providerID of a Node in blockedNodes does not count."
+        )
+        return
     yield Fix(f"If the node should not have the name, it is set up wrongly. {OWN_ADDRESSES}")
     yield from inventory_entry(case, "If the name is the node's own")
     patterns = [_tied_pattern(name, case.node_name) for name in case.x509.dns_names]

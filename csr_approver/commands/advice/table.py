@@ -87,7 +87,7 @@ REASONS: dict[Reason, Entry] = {
         certain_in_hindsight=False,
     ),
     Reason.ADDRESS_NOT_ON_NODE: Entry(addresses.address_not_on_node, certain_in_hindsight=False),
-    Reason.FOREIGN_NAME: Entry(names.foreign_name, certain_in_hindsight=hindsight.node_existed),
+    Reason.FOREIGN_NAME: Entry(names.foreign_name, certain_in_hindsight=hindsight.name_was_foreign),
     Reason.SERVICE_ADDRESS: Entry(addresses.service_address, certain_in_hindsight=hindsight.service_existed),
     Reason.SERVICES_UNKNOWN: Entry(
         "Check that the API server answers, and that we may list services, servicecidrs and endpointslices.",
