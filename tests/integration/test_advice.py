@@ -10,7 +10,8 @@ from dev import rbac
 from dev.api import NODES
 from dev.approver import run
 from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
-from dev.processes import wait_for
+from dev.processes import output_of, wait_for
+from dev.programs import program
 from tests.support.advice import merged, step_about
 from tests.support.creating import PUBLIC, created
 from tests.support.proxy import Proxy
@@ -48,8 +49,8 @@ class Operator:
         explained = self.explain(name)
         step = step_about(explained["advice"], words)
         self.policy = merged(self.policy, step.policy)  # Once it has `policy:`, the file counts as the chart's values.
-        for program, *arguments in step.commands:
-            if program == "kubectl":
+        for command, *arguments in step.commands:
+            if command == "kubectl":
                 self.plane.kubectl(*arguments)
             else:
                 assert self._run(*arguments, "--yes", kubeconfig=self.plane.admin_kubeconfig).returncode == 0
@@ -189,6 +190,21 @@ def test_a_control_plane_node_rejoins_and_keeps_its_label(operator, api):
     rejoin, _ = api.file(bootstrap("cp-1")), api.file(bootstrap("cp-1", username="system:bootstrap:zzzzzz"))
     assert operator.follow(rejoin, "If you cannot make a token")["reason"] == "NodeIsControlPlane"
     assert operator.approved() == {rejoin, later}
+
+
+@pytest.mark.parametrize("name", ["cp-1.corp.test", ".".join(["a" * 62] * 4)], ids=["an FQDN", "the longest name"])
+def test_the_advised_kubeadm_command_makes_a_token_that_takes_over_a_silent_node(operator, plane, api, tmp_path, name):
+    api.put_node(node(name, ready="Unknown", labels=CONTROL_PLANE))
+    advice = operator.explain(api.file(bootstrap(name)))["advice"]
+    ((_, *arguments),) = step_about(advice, "If you are rebuilding").commands
+    join = output_of(program("kubeadm"), *arguments, "--kubeconfig", plane.admin_kubeconfig).split()
+    token = join[join.index("--token") + 1]
+    as_token = f"--kubeconfig={plane.kubeconfig(tmp_path / 'token', {'token': token})}"
+    try:
+        plane.kubectl(as_token, "create", "-f", "-", stdin=json.dumps(bootstrap(name, "rebuilt")))
+        assert operator.approved() == {"rebuilt"}
+    finally:
+        plane.kubectl("-n", "kube-system", "delete", "secret", f"bootstrap-token-{token[:6]}")
 
 
 def test_a_stolen_tokens_request_stays_dead_after_the_node_is_deleted(operator, plane, api):
