@@ -8,20 +8,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from benchmarks import rig
 from benchmarks.rig import Options, Result
 from csr_approver.kube.streams import read_page
-from dev.api import CSRS, NODES, Api
-from dev.objects import Json, bootstrap, node, renewal, serving
-from tests.support.large import SERVICES, large_csr, large_node, large_service
+from dev.api import CSRS, NODES
+from dev.objects import bootstrap, node, renewal, serving
+from tests.support.large import SERVICES, create, large_csr, large_node, large_service
 
 COUNT = 170
 MOST_MIB, MOST_SECONDS, MOST_TIMES = 256, 60, 5
 _CHUNK_BYTES = 16 * 1024  # one TLS record
 
 _KINDS = {"CSRs": (CSRS, large_csr), "Nodes": (NODES, large_node), "Services": (SERVICES, large_service)}
-
-
-def _create(api: Api, path: str, item: Json) -> None:
-    requester = item["spec"] if path == CSRS else None
-    api.raw("POST", path, item, acting_as=requester)
 
 
 def many(kind: str, options: Options) -> Iterator[Result]:
@@ -32,7 +27,7 @@ def many(kind: str, options: Options) -> Iterator[Result]:
         api = plane.api
         api.put_node(node("worker", "worker"))
         for number in range(count):
-            _create(api, path, make(f"large-{number}"))
+            create(api, path, make(f"large-{number}"))
         for number in range(options.rounds):
             with rig.Stopwatch(api) as stopwatch:
                 honest = bootstrap(f"new-{number}"), renewal("worker"), serving("worker", "worker")

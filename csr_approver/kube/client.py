@@ -38,6 +38,7 @@ __all__ = ["TIMEOUT", "ApiError", "Call", "Client", "Json", "NoAnswerError", "we
 TIMEOUT = 10.0
 _CONNECT_SECONDS = 30  # also for a watch, whose own timeout is minutes
 _MAX_THROTTLED = 10  # times in a row, as in client-go
+_THROTTLED_STREAM_SECONDS = 20  # A list or a watch that would be put off for longer fails, so that operators see it.
 _RECOVERY_SECONDS = 60  # after a lost connection or a timeout
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
 _JSON = "application/json"
@@ -126,6 +127,8 @@ class Client:
 
         Which version of a resource is served is not remembered, as an upgrade of its CRD may change that at any time.
         """
+        if 0 < (pause := self.throttled_for(resource, verb)) < (self.fixed_timeout or timeout):
+            await asyncio.sleep(pause)
         began = time.monotonic()
         async with AsyncExitStack() as stack:
             for attempt in count(1):
@@ -136,7 +139,7 @@ class Client:
                 except ApiError as error:
                     if error.status == 404 and resource.older_version not in ("", resource.version):
                         resource = resource._replace(version=resource.older_version)
-                    elif not await self._waited_out(error, attempt, began, timeout):
+                    elif not await self._waited_out(error, attempt, began, _THROTTLED_STREAM_SECONDS):
                         raise
             yield self._chunks(response)
 

@@ -90,6 +90,7 @@ class Informer(Generic[T]):
         self.as_of = -math.inf  # when the last whole list began, by the event loop's clock
         self.period: float = RELIST_SECONDS  # between lists, where they are repeated
         self.error: ApiError | None = None  # of the last list
+        self.watch_error: ApiError | None = None  # until a watch works again
 
         self._query = query or {}
         self._observer = observer or Observer()
@@ -103,7 +104,6 @@ class Informer(Generic[T]):
         self._asking_for_version = asyncio.Lock()
 
         self._watch: Watch | None = None
-        self._watch_error: ApiError | None = None
 
     @property
     def has_listed(self) -> bool:
@@ -111,7 +111,7 @@ class Informer(Generic[T]):
 
     @property
     def synced(self) -> bool:
-        return self.has_listed and self.error is None and self._watch_error is None
+        return self.has_listed and self.error is None and self.watch_error is None
 
     def list(self) -> asyncio.Future[None]:
         """Starts a list, unless one is in flight. When the future is done, `as_of` has moved or `error` is set."""
@@ -136,7 +136,7 @@ class Informer(Generic[T]):
             await asyncio.gather(*loops)
         finally:
             await cancel(*filter(None, (*loops, self._list_task, *self._running_parts())))
-            self.as_of, self.error, self._watch_error = -math.inf, None, None
+            self.as_of, self.error, self.watch_error = -math.inf, None, None
             for part in self.parts:
                 part.as_of, part.error = -math.inf, None
 
@@ -251,7 +251,7 @@ class Informer(Generic[T]):
             return  # Load balancers cut connections. The next watch goes on from where this one was.
         has_expired = was_steady and error.status == 410  # That is routine too, but it takes a new list.
         if not has_expired:
-            self._watch_error = error
+            self.watch_error = error
             self._observer.failed("watch", self.resource, error)
         await asyncio.sleep(_pause_after(error, failures))
         if self.error is None:  # Else `_keep_listed` is at it, with its own backoff.
@@ -267,8 +267,8 @@ class Informer(Generic[T]):
             self._put(key, None if kind == "DELETED" else item)
 
     def _watch_works(self) -> None:
-        if self._watch_error:
-            self._watch_error = None
+        if self.watch_error:
+            self.watch_error = None
             self._observer.worked(self)
 
     def _replace_watch_if_still_at(self, watch: Watch, version: int) -> None:

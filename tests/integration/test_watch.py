@@ -221,3 +221,17 @@ def test_a_long_list_of_one_signer_hides_no_request_of_the_other(api, proxy, lau
     proxy.inject(faults.slow(600), "list", when=is_later_page)
     small_pages = with_constants(tmp_path, {"kube.listing": {"PAGE_SIZE": 2}})
     launch("--kubeconfig", proxy.kubeconfig, env=small_pages).await_decision(last, "approve", timeout=20)
+
+
+def test_a_long_retry_after_fails_a_list_at_once_and_the_next_list_waits_for_it(proxy, monkeypatch):
+    async def list_twice():
+        async with connected(proxy.kubeconfig) as client:
+            with pytest.raises(ApiError, match="429"):
+                await informer.list_all(client, resources.NODES, name_of)
+            await informer.list_all(client, resources.NODES, name_of)
+
+    monkeypatch.setattr("csr_approver.kube.client._THROTTLED_STREAM_SECONDS", 1)
+    proxy.inject(faults.status(429, retry_after=1), times=1)
+    asyncio.run(list_twice())
+    first, second = proxy.seen
+    assert second.time - first.time >= 1

@@ -1,5 +1,6 @@
 """Objects about as large as an API server stores. Each kind has a field that takes any text, of any length."""
 
+from dev.api import CSRS
 from dev.objects import bootstrap, node
 
 SERVICES = "/api/v1/namespaces/default/services"
@@ -14,6 +15,11 @@ def ballast(size=SIZE):
     """
     commas = size // 6
     return "\U0001f600" + "," * commas + "<" * (size - commas)
+
+
+def create(api, path, item):
+    """A CSR is filed as the requester that it names."""
+    api.raw("POST", path, item, acting_as=item["spec"] if path == CSRS else None)
 
 
 def large_csr(name, size=SIZE):
