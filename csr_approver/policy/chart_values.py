@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
-from pydantic.alias_generators import to_camel
-
 from csr_approver.core.policy import Policy
-from csr_approver.documents import MIB, load_all, only_mapping, variable_in
+from csr_approver.documents import MIB, load_all, only_mapping
 from csr_approver.errors import ConfigError
 from csr_approver.policy.file import parse_policy, validate_policy
-from csr_approver.policy.gitops import Chart, at, mapping, objects_in, place_of, uses_of
+from csr_approver.policy.gitops import Chart, at, kinds_of, mapping, objects_in, place_of, uses_of
 from csr_approver.text import shown
 
 # A policy may have 1 MiB. In manifests it is indented, and stands beside the chart's other objects.
@@ -57,8 +54,9 @@ def policies_in(data: bytes, name: str) -> list[Found]:
             found += _from_values(values, place)
         if not found:
             raise ConfigError(
-                f"{name} holds Kubernetes objects, but not the chart's ConfigMap with policy.yaml, nor a HelmRelease "
-                "or an Application of the chart; pass all that `helm template` prints. A policy file has no `kind`"
+                f"{name} holds Kubernetes objects ({kinds_of(objects)}), but not the chart's ConfigMap with "
+                "policy.yaml, nor a HelmRelease or an Application of the chart; pass all that `helm template` prints. "
+                "A policy file has no `kind`"
             )
         return found
     if len(documents) == 1 and isinstance(documents[0], dict) and _is_values(documents[0]):
@@ -70,25 +68,6 @@ def is_bare_policy(data: bytes, name: str) -> bool:
     """Whether the policy's keys are at the top level, and not under the chart's `policy:`. Raises ConfigError."""
     documents = load_all(data, name)
     return not objects_in(documents) and not _is_values(only_mapping(documents, name))
-
-
-class PodPlacement(BaseModel):
-    """The chart's values that choose the Nodes for its pods. Scalars inside them are text."""
-
-    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
-
-    control_plane_only: bool = True
-    node_selector: dict[str, str] = {}
-    affinity: dict[str, Any] = {}
-    tolerations: list[dict[str, Any]] | None = None  # None if the file leaves them to the chart
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _null_removes_the_default(cls, value: object, info: ValidationInfo) -> object:
-        """As in Helm."""
-        if value is not None:
-            return value
-        return {"control_plane_only": False, "tolerations": []}.get(str(info.field_name), {})
 
 
 def installation_in(data: bytes, name: str) -> dict[str, Any]:
@@ -103,17 +82,6 @@ def installation_in(data: bytes, name: str) -> dict[str, Any]:
             return item
     chart = _CHART._replace(unneeded_keys=_CHART.unneeded_keys - _PLACEMENT_KEYS)
     return next((values for values, _ in _deployed_values(objects, name, chart)), {})
-
-
-def placement_in(data: bytes, name: str) -> PodPlacement:
-    """The chart's defaults for a file that has no values: a policy, or manifests. Raises ConfigError."""
-    values = installation_in(data, name)
-    try:
-        return PodPlacement.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key, expected = problem["loc"][0], problem["msg"].replace("Input should be", "expected")
-        raise ConfigError(f"{name}: {key}: {variable_in(str(problem['input'])) or expected}") from None
 
 
 def _is_values(document: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from csr_approver.documents import load_mapping, variable_in
 from csr_approver.errors import ConfigError
-from csr_approver.text import shown
+from csr_approver.text import listed, shown
 
 Object = dict[str, Any]
 
@@ -36,7 +36,7 @@ class Use(NamedTuple):
         if self.elsewhere:
             raise ConfigError(
                 f"{self.place} takes further values from {self.elsewhere[0]}, which cannot be read here; "
-                "pass the objects that it deploys, or all of its values in one file"
+                "pass what `helm get manifest RELEASE` or `argocd app manifests APP` prints"
             )
         place = f"{self.place}: values"
         if isinstance(self.inline, str) and not self.inline.startswith("${"):
@@ -48,9 +48,12 @@ def objects_in(documents: list[Any]) -> list[Object]:
     """The documents that are Kubernetes objects, with each List unpacked."""
     found: list[Object] = []
     for item in documents:
-        if isinstance(item, dict) and "kind" in item:
-            is_list = str(item["kind"]).endswith("List")
-            found += objects_in(items_at(item, "items")) if is_list else [item]
+        if not isinstance(item, dict):
+            continue
+        if str(item.get("kind")).endswith("List"):
+            found += objects_in(items_at(item, "items"))
+        elif "kind" in item or {"apiVersion", "metadata"} <= item.keys():
+            found.append({"kind": None} | item)
     return found
 
 
@@ -75,6 +78,10 @@ def mapping(value: Any, place: str) -> dict[str, Any]:
         problem = variable_in(value) if isinstance(value, str) else ""
         raise ConfigError(f"{place}: {problem or 'expected `key: value` lines, not text or a list'}")
     return value or {}
+
+
+def kinds_of(objects: list[Object]) -> str:
+    return listed(dict.fromkeys(str(item["kind"] or "one with no `kind`") for item in objects))
 
 
 def place_of(item: Object, file: str) -> str:

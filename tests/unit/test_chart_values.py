@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from csr_approver.errors import ConfigError
-from csr_approver.policy.chart_values import PodPlacement, installation_in, is_bare_policy, placement_in, policy_in
+from csr_approver.policy.chart_values import installation_in, is_bare_policy, policy_in
 from tests.support.judging import table
 
 POLICY = {"deny": "never", "serving": {"resolveDNS": True}}
@@ -85,6 +85,8 @@ REFUSED = {
     "valuesFrom": ([flux(valuesFrom=[{"kind": "ConfigMap", "name": "a"}])], "further values from valuesFrom"),
     "valueFiles": ([argo(valueFiles=["$config/values.yaml"])], "further values from valueFiles"),
     "a parameter": ([argo(parameters=[{"name": "policy.deny"}])], "further values from parameters"),
+    "a misspelt kind": ([flux() | {"kind": "Helmrelease"}], r"objects \(Helmrelease\)"),
+    "no kind": ([{"apiVersion": "v1", "metadata": {}, "spec": {}}], "one with no `kind`"),
     "preserveValues": ([flux(upgrade={"preserveValues": True})], "from the last release .upgrade.preserveValues"),
     "a patch of the policy": (
         [flux(postRenderers=[{"kustomize": {"patches": [{"patch": "- {op: remove, path: /data/policy.yaml}"}]}}])],
@@ -142,13 +144,3 @@ def test_the_installation_is_the_values_or_the_rendered_deployment():
 @pytest.mark.parametrize("form", SAME)
 def test_only_a_policy_by_itself_is_bare(form):
     assert is_bare_policy(yaml.safe_dump_all(SAME[form]).encode(), "f") == (form == "a policy")
-
-
-def test_the_placement_of_the_pods_is_read_from_values_wherever_they_are():
-    values = VALUES | {"controlPlaneOnly": False, "nodeSelector": {"pool": "infra"}, "tolerations": None}
-    for document in (values, flux(values=values), argo(valuesObject=values)):
-        found = placement_in(yaml.safe_dump(document).encode(), "f")
-        assert (found.control_plane_only, found.node_selector, found.tolerations) == (False, {"pool": "infra"}, [])
-    assert placement_in(b"deny: never", "f") == PodPlacement()
-    with pytest.raises(ConfigError, match="f: controlPlaneOnly: expected a valid boolean"):
-        placement_in(b"controlPlaneOnly: maybe", "f")

@@ -18,7 +18,7 @@ from csr_approver.core.policy import Seconds
 from csr_approver.documents import load_all, only_mapping, variable_in
 from csr_approver.errors import ConfigError
 from csr_approver.policy.file import is_postfinance_key
-from csr_approver.policy.gitops import Chart, Object, Use, at, items_at, objects_in, place_of, uses_of
+from csr_approver.policy.gitops import Chart, Object, Use, at, items_at, kinds_of, objects_in, place_of, uses_of
 from csr_approver.policy.warnings import leftover_in
 from csr_approver.text import listed, shown
 
@@ -102,10 +102,9 @@ def find_settings(data: bytes, file: str) -> Found:
         raise ConfigError(f"{file} holds both values and Kubernetes objects; pass a file with only one of the two")
     found = list(_from_containers(objects, file)) or [_from_release(use) for use in uses_of(_CHART, objects, file)]
     if not found:
-        kinds = listed(dict.fromkeys(str(item["kind"]) for item in objects))
         raise ConfigError(
             f"{file} has no HelmRelease or Application of the chart {_NAME}, and no container with that image; "
-            f"its objects are: {kinds}.\n{_WAY_OUT}"
+            f"its objects are: {kinds_of(objects)}.\n{_WAY_OUT}"
         )
     if any(one.settings != found[0].settings for one in found):
         raise ConfigError(f"{file} holds several installations of {_NAME}, which differ; pass a file with one")
