@@ -39,10 +39,13 @@ def entries(names: Collection[str], control_plane: set[str], of_services: Collec
     pattern in bootstrap.nodeNames lets a node have its own name even if a Service has it.
     """
     yield from (Entry(literal(name), "control plane") for name in sorted(control_plane.intersection(names)))
+    others = sorted(set(of_services) - set(names))
     for pattern, members in by_family(sorted(set(names) - control_plane)).items():
-        if covers_the_next(pattern, control_plane):
+        if "[" not in pattern:  # It is just one name.
+            yield entry_for(pattern, members, len(names))
+        elif covers_the_next(pattern, control_plane):
             yield from _one_by_one(members, "a pattern would fit the next control-plane node too")
-        elif service := next((one for one in of_services if one not in names and _fits(pattern, one)), ""):
+        elif service := next((one for one in others if _fits(pattern, one)), ""):
             yield from _one_by_one(members, f"a pattern would fit the name of Service {service} too")
         else:
             yield entry_for(pattern, members, len(names))
