@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from csr_approver.controller.runner import Runner
+from csr_approver.controller.store import Entry
 from csr_approver.core.decision import Verdict
 from csr_approver.core.reasons import Reason
 from csr_approver.errors import ConfigError
@@ -28,17 +29,13 @@ async def judge_backlog(runner: Runner, on_progress: Callable[[int, int], None])
     try:
         await _first_lists(runner)
         runner.store.admits_new = False
-        backlog = left = list(runner.store)
-        dropped, progressed = runner.store.dropped, loop_time()
+        backlog = list(runner.store)
+        dropped = runner.store.dropped
         runner.start_reconciling()
-        while left and loop_time() - progressed < PATIENCE:
-            await _pause(runner)
-            before, left = left, [entry for entry in left if runner.store.get(entry.key) and entry.lacks_facts]
-            if len(left) < len(before):
-                progressed = loop_time()
-            on_progress(len(backlog) - len(left), len(backlog))
+        await _until_judged(runner, backlog, on_progress)
     finally:
         await runner.stop(event_seconds=3)
+    # An entry that has left the store with no final verdict of ours was decided or deleted by someone else.
     ours = [entry for entry in backlog if runner.store.get(entry.key) or entry.verdict not in (None, Verdict.HOLD)]
     return Summary(
         Counter(entry.verdict for entry in ours if entry.verdict),
@@ -48,12 +45,25 @@ async def judge_backlog(runner: Runner, on_progress: Callable[[int, int], None])
     )
 
 
+async def _until_judged(runner: Runner, backlog: list[Entry], on_progress: Callable[[int, int], None]) -> None:
+    """Or until PATIENCE has passed with none judged. A hold for a failed read does not count as judged."""
+    left = backlog
+    last_progress = loop_time()
+    while left and loop_time() - last_progress < PATIENCE:
+        await _pause(runner)
+        still_left = [entry for entry in left if runner.store.get(entry.key) and entry.lacks_facts]
+        if len(still_left) < len(left):
+            last_progress = loop_time()
+        left = still_left
+        on_progress(len(backlog) - len(left), len(backlog))
+
+
 async def _first_lists(runner: Runner) -> None:
     began = loop_time()
     while True:
         if any(permission.resource != EVENTS for permission in runner.setup.missing):
             raise ConfigError("stopped, because the permissions named above are missing")
-        if runner.has_listed_csrs:
+        if runner.can_judge:
             return
         # A long list is no reason to give up; a failing one is.
         if runner.warnings.last_failure and loop_time() - began > PATIENCE:

@@ -1,9 +1,10 @@
 """Logs what becomes of CSRs, whoever decides them: each certificate, and each decision that is not ours.
 
-An outcome is new if we were waiting for it, or if its CSR was created since our start. So the CSRs that were finished
-before are neither parsed nor remembered, and a list after a lost connection adds just what was missed. The time of
-creation is the only one that the API server alone writes: a requester chooses those in `managedFields`, and an
-approver those in a condition.
+We log an outcome if we were waiting for it, or if its CSR was created since our start. So CSRs that were finished before
+our start get no line, and a list after a lost connection logs just what the watch missed.
+
+We go by the time of creation, because only the API server writes that. A requester chooses the times in
+`managedFields`, and an approver those in a condition.
 """
 
 from collections import OrderedDict, deque
@@ -34,7 +35,7 @@ class History:
     """What has been logged. It outlives a runner, so that a new connection neither loses a line nor repeats one."""
 
     started: float = field(default_factory=loop_time)
-    # In the API server's own text, which sorts as times do. What was created up to then is logged only if awaited.
+    # A CSR that was created up to this time is logged only if we waited for it. Such timestamps sort as text.
     horizon: str = ""
     # By UID and kind of line: when the CSR was created, and when we logged it.
     logged: OrderedDict[tuple[str, str], tuple[str, float]] = field(default_factory=OrderedDict)
@@ -51,15 +52,24 @@ class History:
         now = loop_time()
         if not self.horizon:  # Only now, after an answer, do we know the API server's clock.
             self.horizon = timestamp(server_time - (now - self.started) - 1)
-        key, created = (item["metadata"]["uid"], kind), item["metadata"]["creationTimestamp"]
-        if key in self.logged or not (created > self.horizon or was_awaited or key in self.awaited):
+        key = item["metadata"]["uid"], kind
+        created = item["metadata"]["creationTimestamp"]
+        is_due = created > self.horizon or was_awaited or key in self.awaited
+        if key in self.logged or not is_due:
             return False
         self.awaited.discard(key)
         self.logged[key] = created, now
-        while len(self.logged) > MAX_REMEMBERED or next(iter(self.logged.values()))[1] < now - REMEMBER_SECONDS:
-            _, (created, _) = self.logged.popitem(last=False)
-            self.horizon = max(self.horizon, created)
+        self._forget_old(now)
         return True
+
+    def _forget_old(self, now: float) -> None:
+        """The horizon moves past what we forget, so that it is not logged again."""
+        while self.logged:
+            created, logged_at = next(iter(self.logged.values()))
+            if len(self.logged) <= MAX_REMEMBERED and now - logged_at <= REMEMBER_SECONDS:
+                return
+            self.logged.popitem(last=False)
+            self.horizon = max(self.horizon, created)
 
 
 class OutcomeLog:
@@ -71,7 +81,9 @@ class OutcomeLog:
         self._standby_bytes = 0
 
     def see(self, item: Json, was_pending: bool = False, was_unissued: bool = False) -> None:
-        status, is_new, now = item.get("status") or {}, self._history.is_new, self._now()
+        status = item.get("status") or {}
+        is_new = self._history.is_new
+        now = self._now()
         condition = next((c for c in status.get("conditions") or () if c["type"] in ("Approved", "Denied")), None)
         if condition and decider(condition) is not Decider.US and is_new(item, "decidedByOther", was_pending, now):
             self._write(audit.decided_by_other(Request.from_json(item), condition))
@@ -79,7 +91,7 @@ class OutcomeLog:
             self._write(audit.issued(Request.from_json(item), parse_certificate(status["certificate"]), condition))
 
     def set_leading(self, is_leading: bool) -> None:
-        """A new leader cannot know how far the old one got, and a line twice is better than none."""
+        """A new leader logs the lines that it kept as a standby. Some may then appear twice, but none is lost."""
         self._is_leading = is_leading
         if is_leading:
             self._trim_standby()

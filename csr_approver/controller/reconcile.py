@@ -40,7 +40,8 @@ class Reconciler:
         leading_for: Callable[[], float],
     ) -> None:
         """A dry run has no `writer`."""
-        self._policy, self._policy_since = policy, 0.0
+        self._policy = policy
+        self._policy_since = 0.0
         self._store, self._sources, self._reviews, self._joins = store, sources, reviews, joins
         self._writer, self._reporter, self._leading_for = writer, reporter, leading_for
         self._decided: BoundedCache[Key, tuple[Entry, Request]] = BoundedCache(4 * MIB)
@@ -114,8 +115,9 @@ class Reconciler:
             source = self._sources.of(question)
             announced = source.topics(question, answer, request)
             if announced is None:
-                is_pointless = source.is_costly and decision.fails_for_certain
-                must_retry = must_retry or not is_pointless
+                # No list could free a request that fails for certain.
+                if not (source.is_costly and decision.fails_for_certain):
+                    must_retry = True
             elif not question.is_per_address or question in named or isinstance(answer, Unknown):
                 topics.update(dict.fromkeys(announced))
         refused = tuple(topic for topic in topics if isinstance(topic, AccessReview))
@@ -129,7 +131,7 @@ class Reconciler:
         return Retry() if isinstance(answer, Unknown) or not answer.allowed else Done()
 
     async def _compare(self, entry: Entry, decided: Request) -> None:
-        """With what we would have said. If they were quicker than we were, that still gets its line."""
+        """Someone else has decided the CSR. Log our own verdict if we had none yet, and warn if they defeated it."""
         is_suspect = entry.verdict is not Verdict.APPROVE and may_override(decided, self._policy_since)
         if is_suspect or entry.verdict is None:
             ours = await look_back(decided, self.policy, self._sources, wait=False)

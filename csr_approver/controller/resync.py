@@ -14,7 +14,7 @@ from csr_approver.kube.informer import Informer
 
 RESYNC_SECONDS = 600  # Each held CSR is reconciled about this often, which keeps its Event alive.
 RESYNC_STEP_SECONDS = 10
-# A new hold may rest on a list from just before its Node registered, and a lagging watch would never wake it.
+# A new hold may rest on a list from just before its Node registered. If the watch lags, only a list can wake it.
 _SOONER_FOR_NEW_HOLDS = 6  # times, which makes 10 s of the usual 60
 
 

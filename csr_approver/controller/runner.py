@@ -41,8 +41,11 @@ from csr_approver.token_bucket import TokenBucket
 
 # For retries and Events together. With the Lease and the watches, held CSRs then cost about 10 requests a second.
 BACKGROUND_REQUESTS_PER_SECOND = 8
-# Stopping takes at most 12 s: for the keys in progress, unanswered patches, Events, and the Lease.
-_DRAIN_SECONDS, _CONFIRM_SECONDS, _EVENT_SECONDS, _RELEASE_SECONDS = 7, 1, 1, 3
+# Stopping takes at most 12 s:
+_DRAIN_SECONDS = 7  # for the CSRs in progress
+_CONFIRM_SECONDS = 1  # to find out what became of patches with no answer
+_EVENT_SECONDS = 1
+_RELEASE_SECONDS = 3  # for the Lease
 _BY_SIGNER = [{"fieldSelector": f"spec.signerName={signer}"} for signer in (CLIENT_SIGNER, SERVING_SIGNER)]
 
 
@@ -65,8 +68,11 @@ class Runner:
         recheck_budget: TokenBucket | None = None,
     ) -> None:
         """The last three outlive a runner, except with --once."""
-        self.target, self.log, self.tasks = target, Log(target.name), Tasks()
-        self._settings, self._metrics = settings, ClusterMetrics(metrics, target.name)
+        self.target = target
+        self.log = Log(target.name)
+        self.tasks = Tasks()
+        self._settings = settings
+        self._metrics = ClusterMetrics(metrics, target.name)
         self._client = client = Client(target.credentials, self._observe)
         self.warnings = RateLimitedWarnings(self.log, client.server)
         namespace = settings.lease_namespace or target.credentials.config.namespace or "kube-system"
@@ -114,8 +120,9 @@ class Runner:
         return all(informer.has_listed for informer in self._own_informers())
 
     @property
-    def has_listed_csrs(self) -> bool:
-        return self._csrs.has_listed
+    def can_judge(self) -> bool:
+        """Whether the CSRs are listed, and each other first list is over. Joins go on even if that of Nodes failed."""
+        return self._csrs.has_listed and all(one.has_listed or one.error for one in self._own_informers())
 
     def state(self) -> State:
         reasons = Counter(entry.reason.value for entry in self.store)
@@ -205,13 +212,14 @@ class Runner:
         while True:
             async with self._writer.paused():  # So that no verdict of the old policy is written after this.
                 self._policy_changed.clear()
-                before, policy = self._informers(), self.target.policy
+                informers_before = self._informers()
+                policy = self.target.policy
                 if policy.signers != self._reconciler.policy.signers:
                     self._change_signers(policy.signers)
                 self._reconciler.policy = policy
                 audit.log_policy(self.log, policy, self.target.policy_source)
             self._enqueue_all()
-            await self.tasks.stop("setup", *set(before).difference(self._informers()))
+            await self.tasks.stop("setup", *set(informers_before).difference(self._informers()))
             self.tasks.start("setup", partial(self.setup.run, policy))
             await self.setup.has_tried.wait()  # It names all that is missing at once, before requests fail one by one.
             for informer in self._informers():  # `start` skips those that are running.
@@ -251,7 +259,8 @@ class Runner:
         return known
 
     def put(self, uid: str, value: tuple[Json, Request] | Unreadable | None) -> None:
-        was_pending, was_unissued = self.store.is_pending(uid), uid in self.store.unissued
+        was_pending = self.store.is_pending(uid)
+        was_unissued = uid in self.store.unissued
         if isinstance(value, Unreadable):
             self.store.remove(uid)
             # We do not judge it. But if another approver grants it, that must still be recorded.
@@ -316,7 +325,10 @@ class Runner:
             self.warnings.set("clock", self._client.clock.skew_warning(), "our clock agrees with the API server's now")
 
     def _reviewed(self, review: AccessReview, answer: Review | Unknown) -> None:
-        result = "error" if isinstance(answer, Unknown) else "allowed" if answer.allowed else "refused"
+        if isinstance(answer, Unknown):
+            result = "error"
+        else:
+            result = "allowed" if answer.allowed else "refused"
         self._metrics.count("reviews", result)
         self.setup.note_review(self._reconciler.policy, review, answer)
 

@@ -13,10 +13,10 @@ from csr_approver.tasks import backoff, cancel
 from csr_approver.token_bucket import TokenBucket
 from csr_approver.workqueue import WorkQueue
 
-# Of the time of the whole process, for judging held requests again. The burst is in seconds.
-RECHECK_SHARE, _RECHECK_BURST = 0.2, 0.05
-# Of work started in one turn of the event loop. A request with a thousand SANs takes the CPU for milliseconds, and if
-# every worker began on one at once, answers and events would wait for a second.
+RECHECK_SHARE = 0.2  # Judging held requests again takes at most this part of the process's time.
+_RECHECK_BURST = 0.05  # seconds
+# We start at most this many bytes of requests in one turn of the event loop. One with a thousand SANs takes the CPU for
+# milliseconds. If every worker began on such a one at once, the API server's answers would wait for a second.
 _BYTES_PER_TURN = 128 * 1024
 
 
@@ -46,7 +46,7 @@ class Done:
 class Wait(Generic[K]):
     on: tuple[Hashable, ...] = ()  # topics for `wake`; a future wakes itself when it is done
     after: float | None = None  # seconds
-    # Topics that are keys too. Each is retried, once for all its waiters, for as long as it has any.
+    # Refused access reviews. Each is queued as a key of its own, and retried once for all the CSRs that wait for it.
     polling: tuple[K, ...] = ()
     cpu_seconds: float = 0  # that judging it took, and will take again; 0 if it only waits for a read
 
@@ -124,12 +124,15 @@ class Scheduler(Generic[K]):
             self._workers.remove(task)
             slots.release()
 
-        slots, started_bytes = asyncio.Semaphore(workers), 0
+        slots = asyncio.Semaphore(workers)
+        started_bytes = 0
         while True:
             await slots.acquire()
             await self._wait_for_turn(self._ready)
-            self._running.add(key := self._ready.take())
-            self._workers.add(task := asyncio.create_task(self._work(key)))
+            key = self._ready.take()
+            self._running.add(key)
+            task = asyncio.create_task(self._work(key))
+            self._workers.add(task)
             task.add_done_callback(end)
             started_bytes += key.size
             if started_bytes > _BYTES_PER_TURN:
@@ -146,10 +149,13 @@ class Scheduler(Generic[K]):
     async def _pace_rechecks(self) -> None:
         while True:
             await self._wait_for_turn(self._rechecks)
-            await self._recheck_budget.take(self._cpu_seconds(self._release(self._rechecks)))
+            key = self._release(self._rechecks)
+            await self._recheck_budget.take(self._cpu_seconds(key))
 
     def _release(self, queue: WorkQueue[K]) -> K:
-        queue.done(key := queue.take())
+        """Moves the next key of a rate-limited queue on to the workers."""
+        key = queue.take()
+        queue.done(key)
         self._ready.add(key, key.group, key.rank)
         return key
 
@@ -174,7 +180,7 @@ class Scheduler(Generic[K]):
         if key in self._running:
             self._running.remove(key)
             self._apply(key, result)
-        # What held this key back may have held the next too. A backlog that can be finished need not wait for tokens.
+        # This key is done, so the fault that held it may be over. Then the next in its queue need not wait for a token.
         if isinstance(result, Done) and came_from is not None and len(came_from) > 0:
             self._release(came_from)
 
@@ -209,13 +215,14 @@ class Scheduler(Generic[K]):
 
     def _end_topic(self, topic: Hashable) -> set[K]:
         """Returns its waiters."""
-        if topic in self._failures:  # It was polled for them.
+        if topic in self._failures:  # It is a review that was retried only for those waiters.
             self.forget(topic)
         return self._waiters.pop(topic, set())
 
     def _subscribe(self, key: K, result: Result[K]) -> None:
         """Replace what `key` waits for."""
-        before, topics = _topics(self._waiting.pop(key, None)), _topics(result)
+        before = _topics(self._waiting.pop(key, None))
+        topics = _topics(result)
         if isinstance(result, Wait):
             self._waiting[key] = result
         for topic in before - topics:

@@ -127,7 +127,7 @@ class Store:
             item = await self._client.get(CSRS, key.name)
             with well_formed(CSRS):
                 if not item or item["metadata"]["uid"] != key.uid:
-                    return None  # The watch will remove it; unless its name is too long to ask for, and then it stays.
+                    return None  # It is gone, and the watch will say so. Or its name was too long to ask for.
                 request = Request.from_json(item)
             if request.states:
                 self.remove(key.uid, request)
@@ -138,7 +138,8 @@ class Store:
         return replace(body) if body else None
 
     def put(self, request: Request) -> None:
-        uid, entry = request.uid, self._entries.get(request.uid)
+        uid = request.uid
+        entry = self._entries.get(uid)
         self.unissued.discard(uid)
         if entry and entry.version == request.resource_version:
             return
@@ -175,11 +176,14 @@ class Store:
     def _drop_some(self) -> None:
         """Frees a tenth, from the requesters that have the most.
 
-        Each keeps those that are not yet judged in preference. Beyond that, chance decides, so none is always left out.
+        A requester loses judged CSRs before those that are not yet judged. Chance decides the rest, so that no CSR is
+        left out every time.
         """
-        entries, seen = list(self), Counter[str]()
+        entries = list(self)
         random.shuffle(entries)
         entries.sort(key=lambda entry: entry.last_reported is not None)
+        # Order them as if the requesters took turns: everyone's first, then everyone's second, and so on.
+        seen = Counter[str]()
 
         def place_in_line(entry: Entry) -> int:
             seen[entry.key.requester] += 1

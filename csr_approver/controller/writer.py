@@ -84,7 +84,7 @@ class Writer:
         return bool(is_written)
 
     async def _patch(self, evaluation: Evaluation, condition: Json, leading_for: Callable[[], float]) -> bool | None:
-        """It is sent only while its facts are fresh. It may outlast renewals of the Lease, but not our leadership."""
+        """Sends it only while its facts are fresh, and waits for the answer only while we lead. None is "perhaps"."""
 
         async def send() -> bool | None:
             try:
@@ -105,14 +105,20 @@ class Writer:
 
     def confirm(self, key: Key, decided: Request | None) -> None:
         """The CSR was decided like this, or we will not see it again. Was it one of our unanswered patches?"""
-        if key in self._in_flight:  # Its answer is surer: another replica may have written the very same condition.
+        # Wait for the answer to a patch in flight, since another replica may have written the very same condition.
+        if key in self._in_flight:
             self._in_flight[key] = decided
-        elif (unconfirmed := self._unconfirmed.pop(key)) and decided:
-            ours = (why for condition, why in unconfirmed.attempts if condition in decided.conditions)
-            if evaluation := next(ours, None):
-                self._on_written(unconfirmed.entry, evaluation)
-        elif unconfirmed:
+            return
+        unconfirmed = self._unconfirmed.pop(key)
+        if unconfirmed is None:
+            return
+        if decided is None:
             self._log.warning(f"our patch of {shown(key.name)} got no answer; if it was written, it has no audit line")
+            return
+        for condition, evaluation in unconfirmed.attempts:
+            if condition in decided.conditions:
+                self._on_written(unconfirmed.entry, evaluation)
+                return
 
     async def confirm_all(self, seconds: float) -> None:
         """Before we stop."""
@@ -128,6 +134,7 @@ class Writer:
 
     def _remember(self, entry: Entry, condition: Json, evaluation: Evaluation) -> None:
         earlier = self._unconfirmed.get(entry.key)
-        attempts = (*(earlier.attempts if earlier else ()), (condition, evaluation))[-_ATTEMPTS_KEPT:]
+        attempts = earlier.attempts if earlier else ()
+        attempts = (*attempts, (condition, evaluation))[-_ATTEMPTS_KEPT:]
         size = len(attempts) * _EVALUATION_TO_BODY * body_size(evaluation.request)
         self._unconfirmed.put(entry.key, _Unconfirmed(entry, attempts), size)

@@ -44,7 +44,8 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
     case = Case(request, x509, request.node_name, recognizer, policy, facts, now)
     findings = [finding for check in CHECKS[recognizer] for finding in check(case)]
     if against := objection(findings):
-        verdict, reason, message = against[0], against[1].reason, against[1].message
+        verdict, cause = against
+        reason, message = cause.reason, cause.message
     else:
         verdict, reason = Verdict.APPROVE, Reason.AUTO_APPROVED
         message = f"csr-approver recognized a {recognizer} request for {case.node_name}, and every check passed"

@@ -42,7 +42,7 @@ class Finding(NamedTuple):
     denies: bool = False  # a failure that the policy's `deny` covers
     is_certain: bool = False  # a failure that follows from the request and the policy alone, so no read can undo it
     recheck_after: float | None = None  # seconds until time alone may change it
-    # Of the questions about single addresses, a few whose answers must change before this can pass.
+    # A request can ask about a thousand addresses. A held one is woken only by these of those questions.
     depends_on: tuple[Question[Any], ...] = ()
     rule: Rule | None = None  # that has failed
 
@@ -94,8 +94,11 @@ class Evaluation:
 
 def objection(findings: Sequence[Finding]) -> tuple[Verdict, Finding] | None:
     """The finding that stops an approval: one that denies, else the first failure, else the first unknown."""
-    against = [finding for finding in findings if finding.outcome is not Outcome.PASS]
-    if not against:
-        return None
-    worst = min(against, key=lambda finding: (not finding.denies, finding.outcome is not Outcome.FAIL))
-    return Verdict.DENY if worst.denies else Verdict.HOLD, worst
+    for finding in findings:
+        if finding.denies:
+            return Verdict.DENY, finding
+    for outcome in (Outcome.FAIL, Outcome.UNKNOWN):
+        for finding in findings:
+            if finding.outcome is outcome:
+                return Verdict.HOLD, finding
+    return None

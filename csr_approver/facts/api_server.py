@@ -26,7 +26,8 @@ _CLUSTER_INFO = Permission("get", CONFIG_MAPS._replace(namespace="kube-public"),
 
 LOOK_EVERY_SECONDS = 30
 FORGET_AFTER_SECONDS = 300
-# For each certificate known. A load balancer that picks at random hides one of them that long with a chance of 1e-8.
+# For each certificate that we know. That is enough for a load balancer that picks an API server at random: the chance
+# that we then miss one of them until it is forgotten is 1e-8.
 _CONNECTIONS_PER_LOOK = 2
 _MAX_CONNECTIONS_PER_LOOK = 32
 
@@ -36,13 +37,15 @@ class ApiServer(Source):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._client, self._host = connection.client, Known(canonical(connection.client.host))
+        self._client = connection.client
+        self._host = Known(canonical(connection.client.host))
         self._is_asked = False  # since the last look
         self._misses: dict[bytes, int] = {}  # for each certificate, the looks in a row that did not find it
 
     @classmethod
     def from_files(cls, files: ListFiles, policy: Policy) -> Source:
-        return Fixed(lambda question: "" if isinstance(question, ApiServerHost) else FILES_CANNOT_TELL, cls.questions)
+        answers = {ApiServerHost: "", ApiServerAddresses: FILES_CANNOT_TELL}
+        return Fixed(lambda question: answers[type(question)], cls.questions)
 
     @property
     def addresses(self) -> tuple[str, ...] | Unknown:
@@ -58,12 +61,14 @@ class ApiServer(Source):
         return () if isinstance(question, ApiServerHost) else (question,)
 
     async def run(self) -> None:
-        """Forget a certificate that new connections no longer show. Those that stay open cannot tell."""
+        """Connects anew now and then, since an open connection never shows that a certificate was replaced."""
         announced = self.addresses
         while True:
             await asyncio.sleep(LOOK_EVERY_SECONDS)
             certificates = self._client.credentials.server_certificates
-            if len(certificates) > 1 or (certificates and self._is_asked) or isinstance(announced, Unknown):
+            has_several = len(certificates) > 1  # One may be out of date.
+            is_in_use = bool(certificates) and self._is_asked
+            if has_several or is_in_use or isinstance(announced, Unknown):
                 self._is_asked = False
                 with suppress(ApiError):  # A server that does not answer shows nothing about its certificates.
                     for _ in range(min(_CONNECTIONS_PER_LOOK * len(certificates), _MAX_CONNECTIONS_PER_LOOK)):
@@ -74,7 +79,7 @@ class ApiServer(Source):
                 self.connection.on_change(ApiServerAddresses())
 
     def _forget_old(self, certificates: dict[bytes, float]) -> None:
-        """Counts looks and not seconds, so that time in which we did not look is held against no certificate."""
+        """Counts the looks that missed a certificate, and not seconds, since we do not look all the time."""
         recent = time.monotonic() - LOOK_EVERY_SECONDS
         self._misses = {der: self._misses.get(der, 0) + 1 for der, seen in certificates.items() if seen < recent}
         for der, misses in self._misses.items():
@@ -127,8 +132,9 @@ class PublishedAddresses(Polled[tuple[str, ...]]):
         certificate = _addresses_in(frozenset(self.connection.client.credentials.server_certificates))
         if isinstance(answer, Unknown) or isinstance(certificate, Unknown):
             return None
-        something_tells = answer or looks_like_api_server(certificate)
-        return () if something_tells and set(answer).isdisjoint(request.addresses) else None
+        has_no_address = not answer and not looks_like_api_server(certificate)
+        has_requested_address = not set(answer).isdisjoint(request.addresses)
+        return None if has_no_address or has_requested_address else ()
 
 
 def _endpoints(endpoint_slice: Json) -> Iterator[str]:

@@ -34,7 +34,8 @@ class Dns(Source):
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
         node = request.node_name
         if node not in self._lookups:
-            names = list(filter(is_dns_name, request.x509.dns_names if isinstance(request.x509, Pkcs10) else ()))
+            requested = request.x509.dns_names if isinstance(request.x509, Pkcs10) else ()
+            names = list(filter(is_dns_name, requested))
             self._lookups[node] = asyncio.create_task(self._look_up(node, names, policy.serving.nameservers))
         raise NotReadyError(self._lookups[node])
 

@@ -48,10 +48,10 @@ def failures(evaluation: Evaluation) -> list[Finding]:
     decision = evaluation.decision
     if decision.verdict not in (Verdict.HOLD, Verdict.DENY):
         return []
-    failed = (finding for finding in decision.findings if finding.outcome is Outcome.FAIL)
-    # One recognizer's review may be refused, and the next one's pass.
-    counting = (f for f in failed if f.reason is not Reason.NOT_AUTHORIZED or f.reason is decision.reason)
-    return sorted(counting, key=lambda finding: finding.reason is not decision.reason)
+    failed = [finding for finding in decision.findings if finding.outcome is Outcome.FAIL]
+    if decision.reason is not Reason.NOT_AUTHORIZED:  # One recognizer's review was refused, but the next one's passed.
+        failed = [finding for finding in failed if finding.reason is not Reason.NOT_AUTHORIZED]
+    return sorted(failed, key=lambda finding: finding.reason is not decision.reason)
 
 
 async def look_back(decided: Request, policy: Policy, sources: Sources, wait: bool = True) -> Evaluation:
@@ -70,8 +70,9 @@ async def look_back(decided: Request, policy: Policy, sources: Sources, wait: bo
 
 
 def _as_they_were(facts: Facts, request: Request, policy: Policy, time: float) -> Facts:
-    """A join that was granted is why its Node is there, and why its Machine has a nodeRef."""
-    is_client, name = request.signer == CLIENT_SIGNER, request.node_name
+    """Takes back what the approval itself has caused: a join's Node has registered, and its Machine has a nodeRef."""
+    is_client = request.signer == CLIENT_SIGNER
+    name = request.node_name
 
     def had_node() -> bool:
         return policy.watches_nodes and isinstance(past.ask(NodeNamed(name)), Node)

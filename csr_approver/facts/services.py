@@ -72,5 +72,7 @@ class Services(Polled[_Found]):
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[()] | None:
         """Only a request that this answer may hold is retried, and has the Services listed again."""
         if isinstance(question, ServiceRanges) and not isinstance(answer, Unknown):
-            return None if any(map(AddressSet(answer).covering, request.addresses)) else ()
-        return None if answer else ()
+            may_hold = any(map(AddressSet(answer).covering, request.addresses))
+        else:
+            may_hold = bool(answer)  # Unknown, or some Service has the address
+        return None if may_hold else ()

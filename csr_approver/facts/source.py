@@ -90,9 +90,10 @@ class Source:
         raise NotImplementedError
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
-        """Under which the source announces that this answer has changed.
+        """What a request that this answer holds should wait for: the topics that `on_change` will be called with.
 
-        Empty if no change could free a held request. None if nothing is announced, so that one can only ask again.
+        Empty if no change of the answer could free the request. None if the source would not notice a change, so that
+        the request must be retried.
         """
         return None
 
@@ -103,7 +104,8 @@ class Fixed(Source):
     def __init__(
         self, answer: Callable[[Question[Any]], Any], questions: Iterable[type[Question[Any]]] = QUESTIONS
     ) -> None:
-        self._answer, self.questions = answer, tuple(questions)
+        self._answer = answer
+        self.questions = tuple(questions)
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known:
         return Known(self._answer(question))
@@ -227,7 +229,8 @@ class Sources:
 
     def __init__(self, *sources: Source, now: Callable[[], float] = time.time) -> None:
         """A later source replaces an earlier one for the questions that both answer. `now` is the cluster's clock."""
-        self.now, self.all = now, sources
+        self.now = now
+        self.all = sources
         self._by_question = {kind: source for source in sources for kind in source.questions}
         self._waits: BoundedCache[str, _Wait] = BoundedCache(_MAX_WAITING)  # by the request's UID
 
@@ -260,5 +263,7 @@ class Sources:
 
     def resume(self, request: Request) -> float:
         """When its evaluation began. Waiting for a read does not age that read, so a slow list is of use."""
-        wait, now = self._waits.pop(request.uid), loop_time()
-        return wait.asked if wait and now - wait.ended < MAX_AGE_SECONDS else now
+        wait = self._waits.pop(request.uid)
+        if wait and loop_time() - wait.ended < MAX_AGE_SECONDS:
+            return wait.asked
+        return loop_time()

@@ -1,7 +1,7 @@
 """The Machine rule: a node needs a Cluster API Machine, which says what its names and addresses are.
 
-The node's name is the one thing that the API server authenticates, so it alone finds the Machine. A node can steer
-`nodeRef` through its providerID, so that can only veto.
+We find the Machine by the node's name, which the API server has authenticated. We do not find it by `nodeRef`: Cluster
+API sets that from the Node's providerID, which the node writes. So a `nodeRef` can hold a request, and never admit one.
 """
 
 from collections.abc import Iterable, Iterator
@@ -22,15 +22,17 @@ JOIN_BEFORE_MACHINE_SECONDS = 5 * 60
 
 
 def keys_for(node: str, policy: Machines) -> list[str]:
-    """Where to look for a node's Machine. Its first label counts even with no `domains`, so a replay can try some."""
+    """The names to look up its Machine under: the node's, its first label, and each without a `nodeNames` affix.
+
+    The first label is looked up even with no `domains`, so that the audit line lets a replay try some.
+    """
     names = [node, node.partition(".")[0]]
-    bare = [
-        name.removeprefix(before).removesuffix(after)
-        for before, after in policy.affixes
-        for name in names
-        if name.startswith(before) and name.endswith(after)
-    ]
-    return list(dict.fromkeys(names + bare))
+    keys = list(names)
+    for before, after in policy.affixes:
+        for name in names:
+            if name.startswith(before) and name.endswith(after):
+                keys.append(name.removeprefix(before).removesuffix(after))
+    return list(dict.fromkeys(keys))
 
 
 def questions_about(case: Case, node: str) -> tuple[MachinesNamed, ...]:
@@ -54,17 +56,24 @@ def machines_of(case: Case, node: str) -> list[Machine] | Unknown:
     if isinstance(found, Unknown):
         return found
     named = [machine for machine in found if has_name(machine, node, case.policy.machines)]
-    # A host of the same short name in another domain is no rival to the one that has the very name.
-    return [machine for machine in named if {node, node.partition(".")[0]}.intersection(machine.names)] or named
+    # For the node w1.a.example, a Machine named w1.a.example or w1 wins over one named w1.b.example.
+    exact = [machine for machine in named if node in machine.names or node.partition(".")[0] in machine.names]
+    return exact or named
 
 
 def has_name(machine: Machine, name: str, policy: Machines) -> bool:
-    names = [before + own + after for before, after in [("", ""), *policy.affixes] for own in machine.names]
+    """Whether it is one of the Machine's names, perhaps with a `nodeNames` affix, or under one of `domains`."""
+    names = list(machine.names)
+    for before, after in policy.affixes:
+        names += [before + own + after for own in machine.names]
     return any(own == name or linking_domain(own, name) in policy.domains for own in names)
 
 
 def only_by_address(machine: Machine, name: str, policy: Machines) -> bool:
-    """Some providers write a Machine's addresses only after its node has joined, which such a node then never does."""
+    """Whether only the Machine's addresses give it this name.
+
+    Some providers write those after the node has joined. The join would then wait for them for ever.
+    """
     return has_name(machine, name, policy) and not has_name(replace(machine, names=machine.object_names), name, policy)
 
 
@@ -78,17 +87,22 @@ def lacking(case: Case, machine: Machine) -> list[str]:
 
 def liars(case: Case, holders: Iterable[str], address: str) -> set[str] | Unknown:
     """Of the other Nodes that list an address, those that have a Machine, and none that gives them the address."""
-    policy, refuted = case.policy.machines, set()
-    for holder in holders if policy.enabled else ():
-        theirs, ours = machines_of(case, holder), machines_of(case, case.node_name)
+    policy = case.policy.machines
+    if not policy.enabled:
+        return set()
+    refuted = set()
+    for holder in holders:
+        theirs = machines_of(case, holder)
+        ours = machines_of(case, case.node_name)
         if isinstance(theirs, Unknown):
             return theirs
         if isinstance(ours, Unknown):
             return ours
-        # A Machine lists no IP in some pools, and for a while after `clusterctl move`. That shows no lie, so an
-        # exempt requester, which no Machine limits, must not get the holder's addresses by it.
-        can_tell = bool(ours) or all(machine.has_ip for machine in theirs)
-        if theirs and can_tell and not any(may_have(machine, address, policy) for machine in theirs):
+        if not theirs or any(may_have(machine, address, policy) for machine in theirs):
+            continue
+        # In some pools, and for a while after `clusterctl move`, a Machine lists no IP, so its Node may be honest.
+        # We may still disregard that Node if the requester has a Machine, since that must then list the address.
+        if ours or all(machine.has_ip for machine in theirs):
             refuted.add(holder)
     return refuted
 
@@ -119,7 +133,9 @@ def _judge(case: Case) -> Finding:
         return passed(CHECK, f"Machine {machine.name} has the name {name}")
     if machine.deleted is not None:
         return failed(CHECK, Reason.MACHINE_DELETING, f"Machine {machine.name} is being deleted")
-    return _serving(case, machine) if case.recognizer == "node-serving" else _join(case, machine)
+    if case.recognizer == "node-serving":
+        return _serving(case, machine)
+    return _join(case, machine)
 
 
 def _join(case: Case, machine: Machine) -> Finding:

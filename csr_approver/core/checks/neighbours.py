@@ -72,14 +72,15 @@ def other_holders(case: Case, address: str) -> Holders | Unknown | None:
         if isinstance(liars, Unknown):
             return liars
         believed = tuple(name for name in others if name not in liars and name not in case.policy.blocked_nodes)
-        unnamed = holders.count - len(holders.names)
+        unnamed = holders.count - len(holders.names)  # how many more there are than the answer names
         if unnamed and case.node_name not in holders.names and _has(case, address):
-            unnamed -= 1  # the requester itself
+            unnamed -= 1  # One of those is the requester itself.
         if believed:
             return Holders(believed, len(believed) + unnamed, holders.until)
         if not unnamed:
             return None
-    return Holders(tuple(others), len(others) + unnamed)  # We cannot look at them all, and any of those may be honest.
+    # There are too many to look at them all, and one of the rest may be honest.
+    return Holders(tuple(others), len(others) + unnamed)
 
 
 def _has(case: Case, address: str) -> bool:

@@ -34,7 +34,8 @@ def ip_ranges(case: Case) -> Iterator[Finding]:
 
 
 def inventory(case: Case) -> Iterator[Finding]:
-    check, serving, name = "Inventory", case.policy.serving, case.node_name
+    check, name = "Inventory", case.node_name
+    serving = case.policy.serving
     if not serving.inventory:
         return
     if name in serving.inventory:
@@ -52,13 +53,13 @@ def inventory(case: Case) -> Iterator[Finding]:
 
 
 def resolve_dns(case: Case) -> Iterator[Finding]:
-    check, serving, ips = "ResolveDNS", case.policy.serving, case.x509.ips
-    if not serving.resolve_dns:
+    check, ips = "ResolveDNS", case.x509.ips
+    if not case.policy.serving.resolve_dns:
         return
-    answers = {name: case.facts.ask(IpsOf(name)) if is_dns_name(name) else () for name in case.x509.dns_names}
     resolved: set[str] = set()
     problems = []
-    for name, answer in answers.items():
+    for name in case.x509.dns_names:
+        answer = case.facts.ask(IpsOf(name)) if is_dns_name(name) else ()
         if isinstance(answer, Unknown):
             yield unknown(check, Reason.DNS_UNANSWERED, f"what {name} resolves to", answer)
             return
@@ -66,14 +67,23 @@ def resolve_dns(case: Case) -> Iterator[Finding]:
         if set(answer).isdisjoint(ips):
             found = listed(answer) if answer else "nothing"
             problems.append(f"{name} resolves to {found}, not to a requested IP ({listed(ips)})")
-    families = {":" in ip for ip in resolved}
-    for ip in ips:
-        if (":" in ip) in families:
-            if ip not in resolved:
-                problems.append(f"{ip} is not among the answers ({listed(sorted(resolved))})")
-        elif ip not in serving.ranges:
-            problems.append(f"{ip} is of a family with no records, and serving.ipRanges does not list it")
+    problems += _unproven_ips(case, resolved)
     if problems:
         yield failed(check, Reason.DNS_MISMATCH, listed(problems, 3))
     else:
         yield passed(check, f"the answers ({listed(sorted(resolved))}) agree with the requested IPs ({listed(ips)})")
+
+
+def _unproven_ips(case: Case, resolved: set[str]) -> Iterator[str]:
+    """Many dual-stack networks have records for only one family. `ipRanges` then vouches for the other."""
+    families_in_dns = set(map(_family, resolved))
+    for ip in case.x509.ips:
+        if _family(ip) in families_in_dns:
+            if ip not in resolved:
+                yield f"{ip} is not among the answers ({listed(sorted(resolved))})"
+        elif ip not in case.policy.serving.ranges:
+            yield f"{ip} is of a family with no records, and serving.ipRanges does not list it"
+
+
+def _family(ip: str) -> str:
+    return "IPv6" if ":" in ip else "IPv4"
