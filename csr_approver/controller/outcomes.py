@@ -1,7 +1,7 @@
 """Logs what becomes of CSRs, whoever decides them: each certificate, and each decision that is not ours.
 
-We log an outcome if we were waiting for it, or if its CSR was created since our start. So CSRs that were finished before
-our start get no line, and a list after a lost connection logs just what the watch missed.
+We log an outcome if we were waiting for it, or if its CSR was created since our start. So CSRs that were finished
+before our start get no line, and a list after a lost connection logs just what the watch missed.
 
 We go by the time of creation, because only the API server writes that. A requester chooses the times in
 `managedFields`, and an approver those in a condition.

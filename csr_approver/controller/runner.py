@@ -327,8 +327,10 @@ class Runner:
     def _reviewed(self, review: AccessReview, answer: Review | Unknown) -> None:
         if isinstance(answer, Unknown):
             result = "error"
+        elif answer.allowed:
+            result = "allowed"
         else:
-            result = "allowed" if answer.allowed else "refused"
+            result = "refused"
         self._metrics.count("reviews", result)
         self.setup.note_review(self._reconciler.policy, review, answer)
 

@@ -46,11 +46,11 @@ class Joins(Source):
         self._announce(self.index.remove(uid))
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        if self._client_csrs.as_of >= self._needs_list_since:
-            return Known(self.index.rivals(request))
-        if self._client_csrs.error:
-            return Known(Unknown(describe_failed_read(self._client_csrs.error)))
-        return None
+        has_listed = self._client_csrs.as_of >= self._needs_list_since
+        error = self._client_csrs.error
+        if error and (not has_listed or self._csrs.watch_error):
+            return Known(Unknown(describe_failed_read(error)))
+        return Known(self.index.rivals(request)) if has_listed else None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
         raise NotReadyError(self._csrs.list_part(self._client_csrs))

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from dev.api import CSRS
+from dev.api import CSRS, NODES
 from dev.objects import bootstrap, node, renewal, serving
 from dev.processes import wait_for
 from tests.support import proxy as faults
@@ -65,3 +65,17 @@ def test_synced_is_0_while_services_cannot_be_listed_and_recovers_with_no_reques
     wait_for(lambda: approver.metric("pending") == 0, "the deletion")
     proxy.heal()
     wait_for(lambda: approver.metric("synced") == 1, "synced")
+
+
+def test_a_join_is_held_while_we_cannot_see_what_others_approve(api, proxy, start):
+    api.put_node(node("n1"))
+    approver, name = start(kubeconfig=proxy.kubeconfig), api.file(bootstrap("n1"))
+    approver.await_decision(name, "hold", "NodeIsLive")
+    for verb in ("list", "watch"):
+        proxy.inject(faults.status(500), verb, "certificatesigningrequests")
+    proxy.cut_watches("certificatesigningrequests")
+    approver.await_message("cannot list certificatesigningrequests")
+    api.call("DELETE", f"{NODES}/n1")
+    assert "is unknown" in approver.await_decision(name, "hold", "JoinInProgress")["msg"]
+    proxy.heal()
+    approver.await_decision(name, "approve", timeout=60)

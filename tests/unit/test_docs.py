@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from csr_approver.cli.main import load_command, main
+from csr_approver.core.facts import QUESTIONS
 from csr_approver.core.reasons import Reason
 from csr_approver.core.rules import FIELDS
 from csr_approver.policy.file import parse_policy
@@ -71,3 +72,11 @@ def test_each_command_in_a_shell_example_has_only_flags_that_exist():
         command = main if words[0].startswith("-") else load_command(words[0])
         flags = {name for option in command.params for name in option.opts}
         assert {word for word in words if re.match(r"--?\w", word)} <= flags, words
+
+
+def test_the_audit_page_lists_every_question():
+    table = page("audit.md").partition("These are the questions")[2]
+    documented = {
+        kind for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for kind in re.findall(r"\w+", cell)
+    }
+    assert documented - {"question"} == {question.kind for question in QUESTIONS}

@@ -1,7 +1,6 @@
 """Which reads an evaluation rests on, on a driven clock."""
 
 import asyncio
-import time
 from asyncio import sleep
 from types import SimpleNamespace
 
@@ -67,8 +66,7 @@ class Rig:
 
     def __init__(self, *nodes):
         self.server, self.announced = ScriptedServer(*nodes), []
-        self.server.lagging, self.server.clock = True, SimpleNamespace(now=time.time)
-        self.server.throttled_for = lambda *_: 0
+        self.server.lagging = True
         connection = Connection(self.server, None, self.announced.append)
         self.nodes, self.endpoints = Nodes(connection), Endpoints(connection)
         others = Fixed(lambda question: "" if question.kind == "apiServerHost" else ())
