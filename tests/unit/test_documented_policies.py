@@ -69,6 +69,13 @@ def api_server_addresses(policy):
             assert asks(policy, "cp-1", address, api=certificate, labels=CONTROL_PLANE) == "approve"
 
 
+@trial("with a label that a kubelet cannot set")
+def on_k0s(policy):
+    world = {"api": ("kubernetes.default.svc", "api.example.com"), "version": "v1.34.3+k0s"}
+    assert asks(policy, "w1", "api.example.com", labels=CONTROL_PLANE, **world) == "hold APIServerAddress"
+    assert asks(policy, "c1", "api.example.com", labels={policy["controlPlaneLabel"]: ""}, **world) == "approve"
+
+
 @trial("Name the Cluster whose Machines count")
 def cluster_api(policy):
     machines = [machine("w1", "10.0.0.1")]
