@@ -15,6 +15,8 @@ from dev.objects import Json
 from dev.processes import Process, clean_environment, free_port
 
 SCRIPT = Path(sys.executable).with_name("csr-approver")
+# The approver's own account may not look for a release, so it approves nothing unless it is given a policy.
+DEFAULT_POLICY = Path(__file__).with_name("default-policy.yaml")
 
 
 def run(
@@ -42,10 +44,15 @@ class Approver(Process):
         env: Mapping[str, str] | None = None,
         prefix: Sequence[str | Path] = (),
     ) -> None:
-        """`prefix` is a command that runs the program, such as `unshare`."""
+        """`prefix` is a command that runs the program, such as `unshare`.
+
+        As in the chart's pod, CSR_APPROVER_POLICY is set. To have it look for a release, set that to "" in `env`.
+        """
         self.port = free_port()
         command = [*prefix, SCRIPT, *arguments, f"--metrics-bind-address=127.0.0.1:{self.port}"]
-        super().__init__(command, log, {"HOME": "/nonexistent", **(env or {})})
+        super().__init__(
+            command, log, {"HOME": "/nonexistent", "CSR_APPROVER_POLICY": str(DEFAULT_POLICY), **(env or {})}
+        )
 
     def get(self, path: str) -> tuple[int, str]:
         """The status is 0 if nothing listens."""

@@ -24,12 +24,20 @@ API_NAME, API_IP = "api.example.test", "192.0.2.1"
 class ControlPlane:
     """As a context manager, it is up, with kubeadm's bindings and no controller."""
 
-    def __init__(self, folder: Path, *api_server_flags: str, names: Iterable[str] = (), port: int = 0) -> None:
-        """`names` are further names and IPs for the API server's certificate."""
+    def __init__(
+        self,
+        folder: Path,
+        *api_server_flags: str,
+        names: Iterable[str] = (),
+        port: int = 0,
+        plugins: str = "NodeRestriction",
+    ) -> None:
+        """`names` are further names and IPs for the API server's certificate. `plugins` are admission plugins."""
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.port, self.authority = folder, port or free_port(), pki.Authority()
         self.url = f"https://127.0.0.1:{self.port}"
-        self._flags, self.etcd_url = api_server_flags, f"http://127.0.0.1:{free_port()}"
+        self._flags = f"--enable-admission-plugins={plugins}", *api_server_flags
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         peer = f"http://127.0.0.1:{free_port()}"
         self._etcd_member = (
             "--data-dir=etcd",
@@ -74,7 +82,6 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--authorization-mode=Node,RBAC",
-            "--enable-admission-plugins=NodeRestriction",
             "--enable-bootstrap-token-auth",
             "--token-auth-file=tokens.csv",
             "--client-ca-file=ca.crt",

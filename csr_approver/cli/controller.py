@@ -49,7 +49,7 @@ def run(
             "or its facts have expired"
         )
     del flags["request_timeout"]
-    selection = Selection.of_command(flags)
+    selection = Selection.of_command(flags, approves=not dry_run)
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
     log.configure(log_level, as_json, name_cluster=selection.is_fleet)
     settings = Settings(workers, dry_run, leader_elect and not (dry_run or once), leader_elect_namespace)

@@ -49,6 +49,10 @@ def problem(message: str, prefix: str = "") -> None:
         line(f"{prefix}  {other}")
 
 
+def note(message: str, prefix: str = "") -> None:
+    line(f"{prefix}Note: {message}")
+
+
 def heading(text: str) -> None:
     click.echo(f"\n{_styled(printable(text), bold=True)}")
 

@@ -52,16 +52,20 @@ class Selection:
     request_timeout: float | None = None  # This and the next are not for the controller.
     cluster: str | None = None
     or_defaults: bool = False
+    approves: bool = False
 
     @classmethod
-    def of_command(cls, flags: dict[str, Any], offline: str = "", or_defaults: bool = False) -> Self:
+    def of_command(
+        cls, flags: dict[str, Any], offline: str = "", or_defaults: bool = False, approves: bool = False
+    ) -> Self:
         """A flag typed after the command wins over one typed before it, which wins over the environment.
 
         `offline` is a flag in use that makes no connection, if there is one. With `or_defaults`, the defaults stand in
-        for a release's invalid policy, if its pods' own is unknown. With --deployed, this connects to the cluster.
+        for a release's invalid policy, if its pods' own is unknown. A run that `approves` uses the defaults only where
+        it knows that no release is installed. With --deployed, this connects to the cluster.
         """
         flags = flags | (click.get_current_context().obj or {}) | options.typed(flags)
-        selection = cls(**flags, or_defaults=or_defaults)
+        selection = cls(**flags, or_defaults=or_defaults, approves=approves)
         if flag := "--deployed" if selection.deployed else "--namespace" if selection.namespace else "":
             if offline:
                 raise ConfigError(f"{offline} makes no connection, so leave out {flag}; pass --policy FILE")
@@ -128,7 +132,7 @@ class Selection:
             machines = MachineScope(self.management(credentials))
             if self.policy:
                 return SingleCluster(credentials, policies, machines)
-            wanted = Wanted(self.namespace, self.deployed, self.trust_kubeconfigs, self.or_defaults)
+            wanted = Wanted(self.namespace, self.deployed, self.trust_kubeconfigs, self.or_defaults, self.approves)
             return ReleaseClusters(credentials, machines, wanted)
         if self.kubeconfig or self.context:
             raise ConfigError("--kubeconfig-dir cannot go with --kubeconfig or --context: each file names its cluster")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from csr_approver.cli.progress import ShowProgress
 from csr_approver.cli.selection import Selection
+from csr_approver.commands.policy_place import policy_place
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.errors import ConfigError
@@ -38,14 +39,18 @@ async def connect(credentials: Credentials) -> AsyncIterator[Client]:
 async def on_cluster(selection: Selection, work: Work[T], show: ShowProgress) -> T:
     target = await selection.only_target()
     async with connect(target.credentials) as client:
-        return await work(Snapshot(client, target.policy, target.policy_source, show, target))
+        return await work(
+            Snapshot(client, target.policy, target.policy_source, show, target, policy_place(selection, target))
+        )
 
 
 async def on_fleet(selection: Selection, work: Work[T], show: ShowProgress) -> dict[str, T | Problem]:
     async def one(target: Target) -> T:
         await _load_in_time(target.credentials)
         async with connect(target.credentials) as client:
-            snapshot = Snapshot(client, target.policy, target.policy_source, show, target)
+            snapshot = Snapshot(
+                client, target.policy, target.policy_source, show, target, policy_place(selection, target)
+            )
             return await _while_it_answers(client, work(snapshot))
 
     return {

@@ -11,6 +11,7 @@ from csr_approver.cli.progress import progress_bar
 from csr_approver.cli.selection import Selection
 from csr_approver.commands.clusters import Work, on_cluster, on_fleet
 from csr_approver.commands.files import read_files
+from csr_approver.commands.policy_place import policy_place
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Decision
@@ -86,7 +87,9 @@ def inspect_one(selection: Selection, work: Work[T], files: Sequence[Path] = ())
     contents = read_files(files) if files else None
     with progress_bar() as show:
         if contents:
-            return loop.run(work(Snapshot(contents, *selection.load_policy(), show)))
+            return loop.run(
+                work(Snapshot(contents, *selection.load_policy(), show, policy_place=policy_place(selection)))
+            )
         return loop.run(on_cluster(selection, work, show))
 
 

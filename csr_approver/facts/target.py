@@ -6,6 +6,7 @@ from csr_approver.core.policy import Policy
 from csr_approver.core.request import Requester
 from csr_approver.facts.machines import MachineScope
 from csr_approver.kube.auth.credentials import Credentials
+from csr_approver.policy.bindings import Binding
 from csr_approver.policy.release import Release
 
 
@@ -18,6 +19,7 @@ class Target(NamedTuple):
     policy_source: str
     machines: MachineScope
     release: Release | None = None  # None if the controller is one that is run by hand, like the command
+    orphans: tuple[Binding, ...] = ()  # the admission policy bindings of a release that is gone
 
     @property
     def account(self) -> Requester | None:
@@ -35,8 +37,8 @@ class Target(NamedTuple):
 
     @property
     def has_valid_policy(self) -> bool:
-        """False if the defaults stand in for the release's invalid policy."""
-        return self.release is None or self.release.has_valid_policy
+        """False if the defaults stand in for the policy of a release that is gone, or for its invalid one."""
+        return self.release.has_valid_policy if self.release else not self.orphans
 
     @property
     def policy_since(self) -> float:

@@ -16,6 +16,7 @@ from csr_approver.facts.target import Target
 from csr_approver.kube.auth import kubeconfig
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.auth.kubeconfig import Overrides
+from csr_approver.policy.bindings import Binding
 from csr_approver.policy.release import Release
 from csr_approver.policy.store import PolicyStore
 from csr_approver.text import listed, shown
@@ -33,6 +34,7 @@ class ClusterConfig(NamedTuple):
     if_not_inline: str = ""
     is_discovered: bool = False  # A tenant may then have written the kubeconfig, and chosen the policy by its name.
     release: Release | None = None
+    orphans: tuple[Binding, ...] = ()
 
 
 class Clusters(NamedTuple):
@@ -84,7 +86,8 @@ class Loader:
         """None unless both its kubeconfig and its policy have been valid."""
         member = self._members.get(name)
         if member and member.config and member.credentials and member.policy:
-            return Target(name, member.credentials, *member.policy, member.config.machines, member.config.release)
+            config = member.config
+            return Target(name, member.credentials, *member.policy, config.machines, config.release, config.orphans)
         return None
 
     async def load(self, name: str, config: ClusterConfig) -> list[str]:

@@ -10,7 +10,7 @@ from csr_approver.facts.machines import MachineScope
 from csr_approver.fleet.config import ClusterConfig, Clusters
 from csr_approver.fleet.files import FileClusters
 from csr_approver.policy.store import PolicyFiles
-from csr_approver.text import listed
+from csr_approver.text import listed, printable, shown
 
 _KUBECONFIG = re.compile(r"(.+)\.kubeconfig", re.IGNORECASE)
 _MEANT_AS_POLICY = re.compile(
@@ -70,12 +70,24 @@ def clusters_in(
             policy = Document(f"{place}/{right}", f"rename {misnamed} to {right}")
             others.discard(misnamed)
         configs[cluster] = ClusterConfig(read(kubeconfig), policy, machines, if_not_inline)
+    for name in sorted(others):
+        # A copy such as blue.kubeconfig.bak leaves no cluster out.
+        is_copy = any(name == cluster or name.startswith(f"{cluster}.") for cluster in kubeconfigs)
+        if not is_copy and _is_kubeconfig(read(name)):
+            # It counts as a cluster that cannot be used. If it were skipped, nobody might notice that it is not served.
+            problem = f"{place}: rename {shown(name)} to NAME.kubeconfig, or move it out of the folder"
+            configs[printable(name)] = ClusterConfig(Document(place, problem), default_policy, machines)
+            others.discard(name)
     warnings = [] if configs else [f"{place} has no NAME.kubeconfig"]
     if others:
         warnings.append(
             f"{place}: skipping {listed(sorted(others))}: not NAME.kubeconfig, or NAME.policy.yaml beside one"
         )
     return Clusters(configs, "; ".join(warnings))
+
+
+def _is_kubeconfig(document: Document) -> bool:
+    return isinstance(document.content, bytes) and b"clusters" in document.content and b"contexts" in document.content
 
 
 def _loosely(name: str) -> str:

@@ -1,7 +1,6 @@
 """Without --policy: the clusters that the installed release serves, with the policies that it has for them."""
 
 import asyncio
-import math
 from base64 import b64decode
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -17,18 +16,20 @@ from csr_approver.fleet.files import ONLY_CLUSTER
 from csr_approver.fleet.folder import clusters_in
 from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client, well_formed
-from csr_approver.kube.clock import loop_time
 from csr_approver.kube.resources import CONFIG_MAPS, SECRETS, Permission
-from csr_approver.policy.release import SYSTEM_NAMESPACE, Deployment, Release, find_releases
+from csr_approver.policy.bindings import Binding
+from csr_approver.policy.release import SYSTEM_NAMESPACE, Deployment, Release, find_bindings, find_releases
 from csr_approver.policy.store import DEFAULTS, Policies
 from csr_approver.text import listed
 
 _READ_EVERY_SECONDS = 5
-_ASK_AGAIN_SECONDS = 60  # whether we may look, since the permission may be granted after we start
 _LOOK = Permission("list", CONFIG_MAPS._replace(namespace=SYSTEM_NAMESPACE))
-_NOT_LOOKED = DEFAULTS._replace(source=f"{DEFAULTS.source}, since we may not look for an installed release")
 # The release's own --trust-kubeconfigs is about its pod, and says nothing of what may run on this machine.
 _IF_NOT_INLINE = "pass --trust-kubeconfigs if no tenant can write to the release's Secrets"
+
+
+class UnknownPolicyError(ConfigError):
+    """This cluster may have a policy that we cannot see, and the defaults may approve what that one holds."""
 
 
 class Wanted(NamedTuple):
@@ -38,6 +39,7 @@ class Wanted(NamedTuple):
     deployed: bool
     trust_kubeconfigs: bool
     or_defaults: bool  # in place of an invalid policy; only for a command that writes nothing, and says so
+    approves: bool  # The defaults will then not do, unless we know that no release is installed.
 
 
 class ReleaseClusters:
@@ -47,9 +49,10 @@ class ReleaseClusters:
         """`credentials` reach the cluster in which the chart is installed."""
         self._credentials, self._machines, self._wanted = credentials, machines, wanted
         self._insists = wanted.deployed or bool(wanted.namespace)
-        self._may_look, self._asked = self._insists, -math.inf
+        self._may_look = True if self._insists else None  # None until we have asked
         self.found: list[Release] = []
         self.is_fleet = False
+        self._bindings: list[Binding] = []  # read only while no release is found
 
     async def check(self) -> None:
         await self._credentials.get()
@@ -60,7 +63,7 @@ class ReleaseClusters:
         if not self.found:
             await self._find()
         if not self.found:
-            return self._only(DEFAULTS if self._may_look else _NOT_LOOKED)
+            return self._without_release()
         configs, warnings, all_healthy = {}, [], True
         for release in self.found:
             clusters, warning, is_healthy = await self._clusters_of(release)
@@ -79,27 +82,56 @@ class ReleaseClusters:
                 if self.found:
                     await self._find()
                 clusters = await self.read()
+            except UnknownPolicyError:
+                raise
             except ConfigError as error:
                 clusters = Clusters(None, f"cannot follow the installed policy: {error}")
             yield clusters
             await asyncio.sleep(1 if clusters.configs is None else _READ_EVERY_SECONDS)
 
-    def _only(self, policy: Document) -> Clusters:
-        return Clusters({ONLY_CLUSTER: ClusterConfig(self._credentials, policy, self._machines)})
+    def _only(self, policy: Document, orphans: tuple[Binding, ...] = ()) -> Clusters:
+        return Clusters({ONLY_CLUSTER: ClusterConfig(self._credentials, policy, self._machines, orphans=orphans)})
+
+    def _without_release(self) -> Clusters:
+        """Raises UnknownPolicyError."""
+        orphans = tuple(binding for binding in self._bindings if not binding.runs_elsewhere)
+        if not self._may_look:
+            doubt = "we may not look for an installed release"
+        elif orphans:
+            doubt = f"the admission policy binding {orphans[0].name} is still there, but its release is gone"
+        elif self._bindings:
+            doubt = "the release has rbac.only, so its policy is in another cluster"
+        else:
+            return self._only(DEFAULTS)
+        if self._wanted.approves:
+            raise UnknownPolicyError(
+                f"{doubt}. The defaults might approve what this cluster's policy holds, so nothing is approved. Pass "
+                "--policy FILE, with the policy or the chart's values; for the defaults, write {} in that file"
+            )
+        return self._only(DEFAULTS._replace(source=f"{DEFAULTS.source}, since {doubt}"), orphans)
 
     async def _find(self) -> None:
         async with aclosing(Client(self._credentials)) as client:
             try:
                 # Asking first leaves no refusal in the API server's audit log.
-                if not self._may_look and loop_time() - self._asked > _ASK_AGAIN_SECONDS:
+                if self._may_look is None:
                     self._may_look = not await permissions.missing(client, [_LOOK])
-                    self._asked = loop_time()
                 if self._may_look:
-                    self._choose(await find_releases(client, self._wanted.namespace, self._wanted.deployed))
+                    self._choose(await self._look(client))
             except ApiError as error:
                 if error.status != 403 or self._insists or self.found:
                     raise ConfigError(_describe(error, client.server)) from None
                 self._may_look = False
+
+    async def _look(self, client: Client) -> list[Release]:
+        """A release that has no ClusterRoleBinding is found by its admission policies. Raises ApiError."""
+        releases = await find_releases(client, self._wanted.namespace, self._wanted.deployed)
+        if releases or self._wanted.namespace:
+            return releases
+        self._bindings = await find_bindings(client)
+        for namespace in sorted({binding.namespace for binding in self._bindings if binding.namespace}):
+            releases += await find_releases(client, namespace, self._wanted.deployed)
+        return releases
 
     def _choose(self, releases: list[Release]) -> None:
         if self.found:  # What we serve must not turn into something else when a release is removed.

@@ -13,11 +13,12 @@ from csr_approver.kube.auth.credentials import Credentials
 from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.informer import list_all
 from csr_approver.kube.resources import CONFIG_MAPS, Resource
+from csr_approver.policy.bindings import BINDINGS, OURS, Binding
 from csr_approver.policy.store import PolicySet, parse, problems_in
 
 SYSTEM_NAMESPACE = "kube-system"
-_OURS = "app.kubernetes.io/name=csr-approver"
-_BINDINGS = Resource("rbac.authorization.k8s.io", "clusterrolebindings")
+CONTROL_PLANE_ANNOTATION = "csr-approver/control-plane-label"  # the Deployment's
+_ROLE_BINDINGS = Resource("rbac.authorization.k8s.io", "clusterrolebindings")
 _DEPLOYMENTS = Resource("apps", "deployments")
 _REPLICA_SETS = Resource("apps", "replicasets")
 
@@ -28,7 +29,7 @@ class Deployment(NamedTuple):
     ready_pods: int
     is_rolled_out: bool
     pod_selector: str
-    control_plane_label: str | None
+    control_plane_label: str  # that the pods' Nodes must have; empty if any Node will do
     template: Json
 
     @classmethod
@@ -41,7 +42,7 @@ class Deployment(NamedTuple):
             ready_pods=status.get("readyReplicas", 0),
             is_rolled_out=status.get("updatedReplicas", 0) >= status.get("replicas", 0) and not is_stalled,
             pod_selector=",".join(f"{key}={value}" for key, value in spec["selector"]["matchLabels"].items()),
-            control_plane_label=_annotations(deployment).get("csr-approver/control-plane-label"),
+            control_plane_label=_annotations(deployment).get(CONTROL_PLANE_ANNOTATION, ""),
             template=spec["template"],
         )
 
@@ -60,6 +61,8 @@ class Release(NamedTuple):
     namespace: str
     name: str  # of the ConfigMap with the policy, and of the Deployment
     is_fleet: bool
+    instance: str  # Helm's name for it
+    version: str
     annotations: Mapping[str, str]  # the ConfigMap's, for those who may not read the Deployment
     deployment: Deployment | ApiError
     policies: PolicySet  # as last installed; an invalid one has the pods' own as its earlier version
@@ -76,13 +79,9 @@ class Release(NamedTuple):
         return self.policies[None].source
 
     @property
-    def is_before_0_3(self) -> bool:
-        return "csr-approver/built-in-approver" not in self.annotations
-
-    @property
-    def control_plane_label(self) -> str | None:
-        """That its pods require: "" if none, and None if we do not know, as with a chart before 0.3.0."""
-        return self.deployment.control_plane_label if isinstance(self.deployment, Deployment) else None
+    def built_in_approver(self) -> str:
+        """What kube-controller-manager may still approve: renewals, none or all."""
+        return self.annotations.get("csr-approver/built-in-approver", "renewals")
 
     @property
     def account(self) -> Requester | None:
@@ -113,11 +112,13 @@ async def find_releases(client: Client, namespace: str | None, with_fleets: bool
     namespaces, refusal = {namespace or SYSTEM_NAMESPACE}, None
     if not namespace:
         try:
-            subjects = (s for binding in await _list(client, _BINDINGS, _OURS) for s in binding.get("subjects") or ())
+            subjects = (
+                s for binding in await _list(client, _ROLE_BINDINGS, OURS) for s in binding.get("subjects") or ()
+            )
             namespaces |= {subject["namespace"] for subject in subjects if subject["kind"] == "ServiceAccount"}
         except ApiError as error:
             refusal = _if_refusal(error)
-    labels = f"{_OURS},app.kubernetes.io/component in (policy{', fleet-policy' if with_fleets else ''})"
+    labels = f"{OURS},app.kubernetes.io/component in (policy{', fleet-policy' if with_fleets else ''})"
     config_maps: list[Json] = []
     for name in sorted(namespaces):
         try:
@@ -130,6 +131,12 @@ async def find_releases(client: Client, namespace: str | None, with_fleets: bool
         return [await _read(client, config_map) for config_map in config_maps]
 
 
+async def find_bindings(client: Client) -> list[Binding]:
+    """Raises ApiError."""
+    with well_formed(BINDINGS):
+        return [Binding.from_json(item) for item in await _list(client, BINDINGS, OURS)]
+
+
 def _if_refusal(error: ApiError) -> ApiError:
     if error.status != 403:
         raise error
@@ -139,7 +146,8 @@ def _if_refusal(error: ApiError) -> ApiError:
 async def _read(client: Client, config_map: Json) -> Release:
     metadata = config_map["metadata"]
     namespace, name = metadata["namespace"], metadata["name"]
-    is_fleet = metadata["labels"]["app.kubernetes.io/component"] == "fleet-policy"
+    labels = metadata["labels"]
+    is_fleet = labels["app.kubernetes.io/component"] == "fleet-policy"
     deployment: Deployment | ApiError
     try:
         deployment = Deployment.from_json(await client.request("get", _DEPLOYMENTS._replace(namespace=namespace), name))
@@ -164,6 +172,8 @@ async def _read(client: Client, config_map: Json) -> Release:
         namespace=namespace,
         name=name,
         is_fleet=is_fleet,
+        instance=labels.get("app.kubernetes.io/instance", ""),
+        version=labels.get("app.kubernetes.io/version", ""),
         annotations=_annotations(config_map),
         deployment=deployment,
         policies=policies,
@@ -185,7 +195,7 @@ async def last_valid_policies(client: Client, namespace: str, deployment: str, n
     with well_formed(resource):
         replica_sets = [
             item
-            for item in await _list(client, resource, _OURS)
+            for item in await _list(client, resource, OURS)
             if deployment in (owner["name"] for owner in item["metadata"].get("ownerReferences", ()))
         ]
         for item in sorted(replica_sets, key=_by_readiness_and_revision, reverse=True):

@@ -20,6 +20,7 @@ from tests.support.clusters import SHAPES, kubeadm, typed_node, vsphere
 from tests.support.dns_server import DnsServer
 from tests.support.helm import CHART, RELEASED_CHARTS, helm, render
 from tests.support.judging import CASES, kubelet_case
+from tests.support.status import Report
 
 SERVICES = "/api/v1/namespaces/default/services"
 
@@ -95,13 +96,11 @@ def test_its_verdicts_are_the_controllers_on_real_kubelets_requests(api, plane, 
     assert verdicts == {"approve", "hold"}
 
 
-def test_a_missing_role_is_reported_once_and_holds_no_node(api, plane):
+def test_a_healthy_first_run_has_no_problem(api, plane):
     in_parallel(api.put_node, map(kubeadm, range(5)))
-    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+    rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)  # The chart grants it.
     code, cluster = preflight(plane.admin_kubeconfig)
-    assert (code, [problem["kind"] for problem in cluster["problems"]]) == (0, ["NodesLackServingRole"])
-    rbac.grant_review(api, "selfnodeserver", "system:nodes")
-    assert preflight(plane.admin_kubeconfig)[1]["problems"] == []
+    assert (code, cluster["problems"], cluster["notes"]) == (0, [], [])
 
 
 def test_the_rights_to_read_are_enough_and_the_message_names_one_that_is_missing(api, plane, tmp_path):
@@ -115,7 +114,7 @@ def test_the_rights_to_read_are_enough_and_the_message_names_one_that_is_missing
     endpoints = rbac.rule("discovery.k8s.io", "endpointslices", "get"), rbac.rule("", "configmaps", "get")
     services = rbac.rule("", "services", "list"), rbac.rule("networking.k8s.io", "servicecidrs", "list")
     code, cluster = preflight(viewer("viewer", *endpoints, *services))
-    assert (code, [problem["kind"] for problem in cluster["problems"]]) == (0, ["NotChecked"])
+    assert (code, [problem["kind"] for problem in cluster["problems"]]) == (0, [])
     assert "while the built-in approver grants joins" in cluster["leftOpen"]["bootstrapToken"][0]
 
     blind = viewer("blind", *endpoints)
@@ -130,30 +129,30 @@ def test_the_rights_to_read_are_enough_and_the_message_names_one_that_is_missing
     assert "list nodes" in result.stderr
 
 
-def test_it_tells_what_an_upgrade_from_0_2_0_changes_until_that_is_done(api, plane):
+def test_the_commands_work_beside_the_release_before_this_one(api, plane):
     def install(chart):
-        helm(
-            "upgrade",
-            "--install",
-            "old",
-            chart,
-            "-nkube-system",
-            "--set=fullnameOverride=old",
-            kubeconfig=plane.admin_kubeconfig,
-        )
-        cluster = preflight(plane.admin_kubeconfig)[1]
-        kinds = [problem["kind"] for problem in cluster["problems"]]
-        return " ".join(cluster["upgrade"]), "built-in approver" in cluster["leftOpen"]["bootstrapToken"][0], kinds
+        flags = "-nkube-system", "--set=fullnameOverride=old,replicaCount=1,leaderElection.enabled=false"
+        helm("upgrade", "--install", "old", chart, *flags, kubeconfig=plane.admin_kubeconfig)
+        rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=True)
+        return preflight(plane.admin_kubeconfig)
 
-    api.put_node(kubeadm(5))
-    api.put_node(typed_node("game-1", InternalIP="192.168.10.99", ExternalDNS="play.games.example"))
+    api.put_node(kubeadm(1))
     try:
-        changes, built_in_grants_joins, kinds = install(RELEASED_CHARTS["0.2.0"])
-        for words in ("New checks hold 1 Node (game-1)", "controlPlaneOnly: false", "builtInApprover: all"):
-            assert words in changes
-        assert (built_in_grants_joins, "NoControlPlaneNode" in kinds) == (True, True)
-        api.put_node(kubeadm(1))
-        assert install(CHART) == ("", False, [])
+        code, cluster = install(RELEASED_CHARTS["0.3.0"])
+        assert (code, cluster["problems"], cluster["policy"]["source"]) == (0, [], "ConfigMap kube-system/old")
+        assert cluster["upgrade"][0].startswith("The installed release is 0.3.0, and the verdicts above")
+        assert "while the built-in approver grants joins" not in cluster["leftOpen"]["bootstrapToken"][0]
+        no_pods = Report("--kubeconfig", plane.admin_kubeconfig)
+        assert "keeps the built-in approver from them. " in no_pods.said("NoPodReady")
+        assert "AdmissionPolicyMissing" not in no_pods.kinds
+
+        code, cluster = install(CHART)
+        assert (code, cluster["problems"], cluster["upgrade"]) == (0, [], [])
+        plane.kubectl("delete", "clusterrolebindings", "-lapp.kubernetes.io/instance=old")
+        rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
+        assert [problem["kind"] for problem in preflight(plane.admin_kubeconfig)[1]["problems"]] == [
+            "NodesLackServingRole"
+        ]
     finally:
         helm("uninstall", "old", "-nkube-system", kubeconfig=plane.admin_kubeconfig)
 
@@ -208,7 +207,10 @@ def test_the_suggested_policy_passes_preflight_and_is_the_same_from_what_kubectl
     policy.write_text(run("suggest-policy", "--kubeconfig", plane.admin_kubeconfig).stdout)
     assert preflight(plane.admin_kubeconfig, "--policy", policy)[0] == 0
     from_file = run("suggest-policy", "-f", "-", stdin=plane.kubectl("get", "nodes", "-o", "yaml"))
-    assert yaml.safe_load(from_file.stdout) == yaml.safe_load(policy.read_text())
+    expected = yaml.safe_load(policy.read_text())
+    # Files do not show the API server's addresses, so nothing is shared.
+    expected["serving"]["ipRanges"].remove(*expected["serving"].pop("sharedAddresses"))
+    assert yaml.safe_load(from_file.stdout) == expected
 
 
 def test_a_converted_policy_looks_names_up(api, plane, start, policy_file):

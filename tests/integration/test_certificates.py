@@ -101,6 +101,14 @@ def test_each_kind_of_answer_has_its_state_and_none_harms_the_others(api, proxy,
     assert found["out-of-range"]["clientExpires"] is None
 
 
+def test_an_expired_or_stopped_kubelet_gets_kubeadms_recipe(api, proxy, person):
+    add_nodes(api, proxy, {"expired": kubelet(client="-60"), "stopped": failing("connection refused")})
+    text = approver.run("certificates", "--kubeconfig", person).stdout
+    for name in ("expired", "stopped"):
+        assert f"`kubeadm kubeconfig user --org system:nodes --client-name system:node:{name}`" in text
+    assert ("Do not reset a control-plane node" in text, "join again" in text) == (True, False)
+
+
 def test_a_large_cluster_fits_a_terminal_and_a_pipe_gets_every_row(api, proxy, person):
     add_nodes(
         api, proxy, {f"n{n}": kubelet() for n in range(120)} | {"z": failing("remote error: tls: internal error")}

@@ -39,7 +39,7 @@ def replace(path, text):
 
 def approves_with(api, kubeconfig):
     name = api.file(renewal("n1"))
-    result = approver.run("--once", "--kubeconfig", kubeconfig)
+    result = approver.run("--once", f"--policy={approver.DEFAULT_POLICY}", "--kubeconfig", kubeconfig)
     assert (result.returncode, api.state(name)) == (0, "Approved"), result.stderr
 
 
@@ -77,7 +77,7 @@ def test_proxy_url_is_honoured_and_the_certificate_is_still_read(plane, api, tok
     with relay(plane, http_tunnel(asked)) as port:
         path = plane.kubeconfig(tmp_path / "k", {"token": token}, proxy_url=f"http://127.0.0.1:{port}")
         api.file(serving("n1", "n1"))
-        result = approver.run("--once", "--kubeconfig", path)
+        result = approver.run("--once", f"--policy={approver.DEFAULT_POLICY}", "--kubeconfig", path)
     assert asked[0] == "127.0.0.1"
     assert API_NAME in result.stderr
 

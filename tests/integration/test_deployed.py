@@ -17,21 +17,22 @@ from tests.support.status import Report
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver"
 CONFIG_MAP = "/api/v1/namespaces/kube-system/configmaps/csr-approver"
 READY = {"replicas": 2, "updatedReplicas": 2, "readyReplicas": 2}
+ADMISSION = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
+NO_POLICY = {"CSR_APPROVER_POLICY": ""}
 STRICT = {"bootstrap": {"nodeNames": ["worker-[0-9]+"]}}
 
 
 @pytest.fixture
 def install(plane, api, token):
-    """Only the ConfigMap and the Deployment; the account and its rights are those of the `token` fixture."""
+    """Without the chart's roles; the account and its rights are those of the `token` fixture."""
     with ExitStack() as stack:
 
         def install(values, name="csr-approver"):
             manifest = render(values, release=name)
-            deployment = DEPLOYMENT.replace("csr-approver", name)
-            for path, item in (CONFIG_MAP, manifest.policy_map), (DEPLOYMENT, manifest.one("Deployment")):
-                api.call("POST", path.rpartition("/")[0], item)
-                stack.callback(plane.kubectl, "-nkube-system", "delete", item["kind"], name, "--ignore-not-found")
-            api.call("PATCH", f"{deployment}/status", {"status": READY})
+            text = yaml.safe_dump_all([manifest.policy_map, *manifest.all("Deployment", *ADMISSION)])
+            plane.kubectl("create", "-f-", stdin=text)
+            stack.callback(plane.kubectl, "delete", "--ignore-not-found", "-f-", stdin=text)
+            api.call("PATCH", f"{DEPLOYMENT.replace('csr-approver', name)}/status", {"status": READY})
 
         yield install
 
@@ -60,6 +61,7 @@ def test_the_lease_must_be_seen_to_change_whatever_time_it_shows(api, install, a
     report = Report("--deployed", *admin)
     assert (report.code, report.kinds) == (1, ["NoLeader"])
     assert "dead-pod has not renewed the Lease kube-system/csr-approver" in report.said("NoLeader")
+    assert report.commands == ["csr-approver --once -n kube-system"]
     api.call("DELETE", LEASE)
     start("--leader-elect")
     assert Report("--deployed", *admin).problems == []
@@ -73,6 +75,9 @@ def test_an_invalid_policy_is_reported_beside_what_is_pending_and_approves_nothi
     assert "dnsNames" in report.said("InvalidPolicy")
     assert [csr["name"] for csr in report.clusters["default"]["pending"]] == ["join"]
     assert (approver.run("--once", "--deployed", *admin).returncode, api.state("join")) == (2, "Pending")
+    api.call("PATCH", f"{DEPLOYMENT}/status", {"status": READY | {"readyReplicas": 0}})
+    report = Report(*admin)
+    assert (report.kinds, report.commands) == (["InvalidPolicy"], ["helm rollback csr-approver -n kube-system"])
 
 
 def test_preflight_and_suggest_policy_start_from_the_installed_policy(api, install, admin):
@@ -90,7 +95,7 @@ def test_the_controller_uses_and_follows_the_installed_policy(api, install, admi
     api.file(bootstrap("stranger", name="stranger"))
     assert approver.run("--once", "--deployed", *admin).returncode == 1
     assert api.states() == {"worker": "Approved", "stranger": "Pending"}
-    controller = launch(*admin).ready()
+    controller = launch(*admin, env=NO_POLICY).ready()
     controller.await_decision("stranger", "hold")
     api.call("PATCH", CONFIG_MAP, {"data": {"policy.yaml": "bootstrap: {nodeNames: [stranger]}"}})
     controller.await_decision("stranger", "approve")
@@ -140,34 +145,51 @@ def test_a_release_is_found_where_its_cluster_role_binding_points(api, create, a
     assert "PolicyNotInUse" not in report.kinds
 
 
+def test_a_release_with_no_cluster_role_binding_is_found_by_its_admission_policies(create, admin):
+    create(
+        *render({"leaderElection": {"enabled": False}, "replicaCount": 1}, "own", "default").all(
+            "ConfigMap", *ADMISSION
+        )
+    )
+    assert policy_source(*admin) == "ConfigMap default/own-csr-approver"
+
+
 def test_policy_overrules_the_release_and_who_may_not_look_is_told_so(api, install, admin, proxy, policy_file):
     install({"policy": STRICT})
     assert policy_source("--kubeconfig", proxy.kubeconfig).endswith("we may not look for an installed release")
-    assert proxy.requests(resource="configmaps") == []
+    assert proxy.requests("list", "configmaps") == []
     api.file(bootstrap("stranger", name="join"))
     values = policy_file({"replicaCount": 1, "policy": {"bootstrap": {"nodeNames": ["stranger"]}}})
     assert (approver.run("--once", "--policy", values, *admin).returncode, api.state("join")) == (0, "Approved")
 
 
-def test_a_controller_finds_the_release_once_it_may_look(api, install, kubeconfig, launch, tmp_path):
-    install({"policy": STRICT})
-    soon = with_constants(tmp_path, {"fleet.releases": {"_ASK_AGAIN_SECONDS": 0.1, "_READ_EVERY_SECONDS": 0.2}})
-    controller = launch("--kubeconfig", kubeconfig, env=soon).ready()
-    rbac.bind(api, "may-look", "cluster-admin", "system:serviceaccount:kube-system:csr-approver", "User")
-    wait_for(lambda: controller.audited("policy")[-1]["document"] == STRICT, "the installed policy")
+def test_who_may_not_look_for_the_release_approves_nothing_by_the_defaults(api, install, kubeconfig):
+    install({"policy": {"blockedNodes": ["stolen"]}})
+    api.file(bootstrap("stolen", name="join"))
+    for command in (["--once"], ["approve", "join", "--reason=why", "--yes"]):
+        result = approver.run(*command, "--kubeconfig", kubeconfig)
+        assert (result.returncode, "we may not look for an installed release" in result.stderr) == (2, True)
+        assert "Pass --policy FILE" in result.stderr
+    controller = approver.run("--kubeconfig", kubeconfig, "--metrics-bind-address=0")
+    assert (controller.returncode, "Pass --policy FILE" in controller.stderr) == (2, True)
+    assert "1 would be approved" in approver.run("--once", "--dry-run", "--kubeconfig", kubeconfig).stdout
+    assert api.state("join") == "Pending"
 
 
 def test_a_real_release_takes_over_from_a_dry_run(install, admin, launch, tmp_path):
     install({"policy": {"deny": "never"}, "dryRun": True}, name="csr-approver-trial")
-    controller = launch(*admin, env=with_constants(tmp_path, {"fleet.releases": {"_READ_EVERY_SECONDS": 0.2}})).ready()
+    controller = launch(
+        *admin, env=NO_POLICY | with_constants(tmp_path, {"fleet.releases": {"_READ_EVERY_SECONDS": 0.2}})
+    ).ready()
     install({"policy": STRICT})
     wait_for(lambda: controller.audited("policy")[-1]["document"] == STRICT, "the real release's policy")
 
 
 def test_a_controller_that_cannot_tell_whether_there_is_a_release_approves_nothing(api, proxy, launch):
+    rbac.bind(api, "may-look", "cluster-admin", "system:serviceaccount:kube-system:csr-approver", "User")
     fault = proxy.inject(faults.status(503), "create", "selfsubjectaccessreviews")
     api.file(bootstrap("n1", name="join"))
-    controller = launch("--kubeconfig", proxy.kubeconfig)
+    controller = launch("--kubeconfig", proxy.kubeconfig, env=NO_POLICY)
     controller.await_message("cannot follow the installed policy")
     wait_for(lambda: fault.hits > 1, "another try")
     assert (api.state("join"), controller.get("/readyz")[0]) == ("Pending", 503)
@@ -191,26 +213,28 @@ def test_a_fleets_releases_bring_their_clusters_and_policies(plane, api, install
         "blue.kubeconfig": kubeconfig.read_text(),
         "green.kubeconfig": kubeconfig.read_text(),
         "green.policy.yaml": "{}",
-        "red": plane.kubeconfig(tmp_path / "red", {"exec": plugin}).read_text(),
     }
+    other_files = {"red": plane.kubeconfig(tmp_path / "red", {"exec": plugin}).read_text()}
     shared = {"dryRun": True, "policy": STRICT}
     install(shared | {"fleet": {"enabled": True, "secrets": [{"name": "clusters"}]}})
     assert Report("--deployed", *admin).kinds == ["NoClusters"]
 
     secrets = "/api/v1/namespaces/kube-system/secrets"
     api.call("POST", secrets, {"metadata": {"name": "clusters"}, "stringData": files})
+    api.call("POST", secrets, {"metadata": {"name": "red"}, "stringData": other_files})
     try:
-        red = {"name": "clusters", "items": [{"key": "red", "path": "red.kubeconfig"}]}
+        red = {"name": "red", "items": [{"key": "red", "path": "red.kubeconfig"}]}
         install(shared | {"fleet": {"enabled": True, "trustKubeconfigs": True, "secrets": [red]}}, "csr-approver-2")
         api.call("PATCH", f"{DEPLOYMENT}/status", {"status": READY | {"readyReplicas": 0}})
         api.file(bootstrap("stranger", name="stranger"))
         report = Report("--deployed", *admin)
         verdicts = {name: [csr["verdict"] for csr in found["pending"]] for name, found in report.clusters.items()}
         assert verdicts == {"blue": ["hold"], "green": ["approve"], "red": []}
-        assert report.kinds == ["NoPodReady", "NotChecked", "NotChecked", "ClusterUnavailable"]
-        assert "validatingadmissionpolicybindings" in report.said("NotChecked"), "to tell whether joins wait"
+        assert report.kinds == ["NoPodReady", "ClusterUnavailable"]
+        assert "`csr-approver --once --deployed -n kube-system`" in report.said("NoPodReady")
         assert "--trust-kubeconfigs" in report.said("ClusterUnavailable")
         assert not (tmp_path / "ran").exists()
         assert list(Report("--deployed", *admin, "--cluster", "blue").clusters) == ["blue"]
     finally:
         api.call("DELETE", f"{secrets}/clusters")
+        api.call("DELETE", f"{secrets}/red")

@@ -10,6 +10,8 @@ from tests.support import proxy as faults
 from tests.support.startup import with_constants
 from tests.support.terminal import on_a_terminal
 
+ONCE = "--once", "--policy", approver.DEFAULT_POLICY
+
 
 @pytest.fixture
 def impatient(tmp_path):
@@ -18,7 +20,7 @@ def impatient(tmp_path):
 
 def test_once_exits_0_only_if_nothing_is_held(api, kubeconfig):
     def once():
-        result = approver.run("--once", "--kubeconfig", kubeconfig)
+        result = approver.run(*ONCE, "--kubeconfig", kubeconfig)
         return result.returncode, result.stdout
 
     assert once() == (0, "0 pending CSRs: 0 approved, 0 denied, 0 held, 0 ignored\n")
@@ -37,7 +39,7 @@ def test_once_exits_0_only_if_nothing_is_held(api, kubeconfig):
 def test_once_does_not_report_success_for_a_patch_that_failed(api, proxy, impatient):
     api.file(renewal("n1"))
     proxy.inject(faults.status(500), "patch")
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig, env=impatient)
+    result = approver.run(*ONCE, "--kubeconfig", proxy.kubeconfig, env=impatient)
     assert (result.returncode, result.stdout.split(", ")[-1]) == (1, "1 left pending by errors\n")
 
 
@@ -45,7 +47,7 @@ def test_once_does_not_report_success_for_a_patch_that_failed(api, proxy, impati
 def test_once_retries_what_fails_for_a_while(api, proxy, verb, resource):
     in_parallel(api.file, [bootstrap(f"n{number}") for number in range(100)])
     fault = proxy.inject(faults.status(503), verb, resource, times=2, when=lambda seen: b"any-node" not in seen.body)
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    result = approver.run(*ONCE, "--kubeconfig", proxy.kubeconfig)
     assert (result.returncode, fault.hits, set(api.states().values())) == (0, 2, {"Approved"})
 
 
@@ -61,7 +63,7 @@ def test_once_retries_the_reads_for_a_serving_request(api, proxy, policy_file, r
 def test_once_retries_a_second_review_after_the_first_was_refused(api, proxy):
     name = api.file(bootstrap("n1", username="system:node:n1"))
     fault = proxy.inject(faults.status(503), "create", times=1, when=lambda seen: b'"nodeclient"' in seen.body)
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    result = approver.run(*ONCE, "--kubeconfig", proxy.kubeconfig)
     assert (result.returncode, fault.hits, api.state(name)) == (0, 1, "Approved")
 
 
@@ -80,7 +82,7 @@ def test_once_is_as_patient_as_the_manual_says():
 def test_once_stops_for_a_missing_permission(api, proxy):
     rbac.service_account(api, "csr-approver", [rule for key, rule in rbac.APPROVER_RULES.items() if key != "approval"])
     proxy.inject(faults.slow(0.3), "create", "subjectaccessreviews")  # It must not stop before it has said why.
-    result = approver.run("--once", "--kubeconfig", proxy.kubeconfig)
+    result = approver.run(*ONCE, "--kubeconfig", proxy.kubeconfig)
     assert result.returncode == 2
     assert "missing permission: patch certificatesigningrequests/approval" in result.stderr
 
@@ -95,7 +97,7 @@ def test_once_gives_up_on_a_server_that_keeps_failing(proxy, policy_file, impati
 def test_a_long_backlog_has_a_progress_bar_on_a_terminal(api, proxy):
     in_parallel(api.file, [bootstrap(f"n{number}") for number in range(120)])
     proxy.inject(faults.slow(0.2), "patch")
-    screen = on_a_terminal("--once", "--kubeconfig", proxy.kubeconfig)
+    screen = on_a_terminal(*ONCE, "--kubeconfig", proxy.kubeconfig)
     assert "Judging" in screen
     assert "/120" in screen
     assert "info    approve csr-" in screen

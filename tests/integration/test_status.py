@@ -10,7 +10,7 @@ from aiohttp import web
 
 from csr_approver.text import timestamp
 from dev import approver
-from dev.api import CSRS, NODES
+from dev.api import CSRS, NODES, RefusedError
 from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, x509_request
 from dev.processes import wait_for
 from tests.support import proxy as faults
@@ -120,6 +120,21 @@ def test_honest_approvals_and_later_changes_raise_no_alarm(api, status):
     assert (report.said("Overridden"), report.code, report.problems) == ("", 0, [])
 
 
+def test_a_join_whose_node_never_registered_is_a_problem_until_its_name_is_blocked(api, status):
+    for name, age in ("ghost", 150), ("on-its-way", 30):
+        ours = {"reason": "AutoApproved", "message": "csr-approver recognized it"}
+        api.add_condition(
+            api.file(bootstrap(name, name=f"join-{name}")),
+            "Approved",
+            **ours,
+            lastUpdateTime=timestamp(time.time() - age),
+        )
+    report = status()
+    assert (report.code, report.kinds) == (1, ["UnusedJoin"])
+    assert "system:bootstrap:abcdef got the identity of 1 node (ghost) through join-ghost" in report.said("UnusedJoin")
+    assert status({"blockedNodes": ["ghost"]}).kinds == []
+
+
 def test_approvals_that_cannot_be_checked_are_not_called_well(api, proxy):
     approve(api, bootstrap("n1"))
     proxy.inject(faults.status(500), "list", "nodes")
@@ -130,7 +145,10 @@ def test_a_policy_warning_and_a_skewed_clock_are_problems(plane, token, tmp_path
     async def an_hour_ahead(exchange):
         """It adds the credentials, as `kubectl proxy` does."""
         request = exchange.request
-        answer = plane.api.raw(request.method, request.raw_path, json.loads(exchange.seen.body or "null"))
+        try:
+            answer = plane.api.raw(request.method, request.raw_path, json.loads(exchange.seen.body or "null"))
+        except RefusedError as error:
+            return web.Response(status=error.status)
         headers = {"Date": formatdate(time.time() + 3600, usegmt=True)}
         return web.Response(status=answer.status, body=answer.data, headers=headers)
 
@@ -140,6 +158,7 @@ def test_a_policy_warning_and_a_skewed_clock_are_problems(plane, token, tmp_path
         report = Report("--kubeconfig", kubeconfig, "--policy", policy_file({"serving": {"dnsNames": ["worker-*"]}}))
     assert (report.code, report.kinds) == (1, ["ClockSkew", "PolicyWarning"])
     assert "behind the API server's" in report.said("ClockSkew")
+    assert report.notes[0].endswith("does not pass impersonation on"), "so our dry run as a node proves nothing"
 
 
 def test_objects_that_cannot_be_read_are_named_and_the_rest_is_judged(plane, api, status):
@@ -278,14 +297,19 @@ def test_a_request_left_to_another_approver_is_a_problem_once_overdue(api, kubec
     assert "leaves to another approver still pending (renewal)" in report.said("NotApproved")
 
 
-@pytest.mark.parametrize("command", ["status", "--once"])
-def test_a_misnamed_kubeconfig_is_named_also_beside_a_good_one(kubeconfig, tmp_path, command):
+@pytest.mark.parametrize(("command", "code"), [("status", 1), ("--once", 2)])
+def test_a_misnamed_kubeconfig_is_a_cluster_that_is_not_served(kubeconfig, tmp_path, command, code):
     (folder := tmp_path / "fleet").mkdir()
-    for name in ("red.kubeconfig", "blue.kubeconfg"):
+    (folder / "README").write_text("One file for each of our clusters.")
+    for name in ("red.kubeconfig", "red.kubeconfig.bak"):
         (folder / name).symlink_to(kubeconfig)
     result = approver.run(command, "--kubeconfig-dir", folder)
-    assert result.stdout.startswith("red: 0 pending CSRs")
-    assert "skipping blue.kubeconfg" in result.stderr
+    assert (result.returncode, "skipping README, red.kubeconfig.bak" in result.stderr) == (0, True)
+
+    (folder / "blue.kubeconfg").symlink_to(kubeconfig)
+    result = approver.run(command, "--kubeconfig-dir", folder)
+    assert (result.returncode, "red: 0 pending CSRs" in result.stdout) == (code, True)
+    assert "rename blue.kubeconfg to NAME.kubeconfig" in result.stdout + result.stderr
 
 
 def test_a_fleet_with_no_cluster_is_a_problem(tmp_path):

@@ -1,6 +1,5 @@
 """What `status` says of an installed release. The tests do the controllers' and the scheduler's part."""
 
-import re
 import shlex
 from contextlib import ExitStack
 
@@ -8,15 +7,17 @@ import pytest
 import yaml
 
 from dev import approver
+from dev.api import NODES
 from dev.objects import CONTROL_PLANE, bootstrap, node
-from tests.support.helm import RELEASED_CHARTS, Manifest, helm, render
+from tests.support.helm import render
 from tests.support.proxy import Proxy
 from tests.support.startup import with_constants
 from tests.support.status import Report
 
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/csr-approver"
 NO_LEASE = {"leaderElection": {"enabled": False}, "replicaCount": 1}
-BINDING = "ValidatingAdmissionPolicyBinding"
+POLICY, BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
+PODS = "/api/v1/namespaces/kube-system/pods"
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def install(api, create):
             }
             for n, on in enumerate(pods)
         )
-        create(manifest.policy_map, *manifest.all("Deployment", BINDING), *made)
+        create(manifest.policy_map, *manifest.all("Deployment", POLICY, BINDING), *made)
         api.call(
             "PATCH", f"{DEPLOYMENT}/status", {"status": {"replicas": 1, "updatedReplicas": 1, "readyReplicas": ready}}
         )
@@ -57,6 +58,12 @@ def install(api, create):
 @pytest.fixture
 def admin(plane):
     return "--kubeconfig", plane.admin_kubeconfig
+
+
+@pytest.fixture
+def overdue(tmp_path):
+    """The environment in which every CSR has waited too long."""
+    return with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": -5}})
 
 
 @pytest.fixture
@@ -82,33 +89,136 @@ def test_without_control_plane_only_pods_may_run_anywhere(install, admin):
 
 
 @pytest.mark.usefixtures("nodes")
-def test_an_older_charts_pod_on_a_worker_is_a_problem(install, admin):
-    text = helm("template", "csr-approver", RELEASED_CHARTS["0.2.0"], "--namespace=kube-system", values=NO_LEASE)
-    install(Manifest(text), pods=["worker"])
-    assert "(p0 on worker), as this older chart allows. Upgrade it" in Report(*admin).said("PodsOffControlPlane")
+def test_a_terminating_pod_raises_the_alarm_only_while_its_node_exists(api, install, admin):
+    install(render(NO_LEASE), pods=["cp", "worker"])
+    assert "deletionTimestamp" in api.call("DELETE", f"{PODS}/p1")["metadata"]
+    assert Report(*admin).kinds == ["PodsOffControlPlane"]
+    api.call("DELETE", f"{NODES}/worker")
+    assert Report(*admin).problems == []
 
 
-def test_with_no_control_plane_node_it_names_the_value_and_how_to_let_joins_in(plane, api, install, admin):
-    api.put_node(node("worker", "192.0.2.2"))
-    install(render(NO_LEASE), ready=0, pods=[None])
-    join = api.file(bootstrap("n1"))
+@pytest.mark.usefixtures("nodes")
+def test_replicas_on_one_node_are_a_problem_only_while_another_would_take_one(plane, api, install, admin):
+    install(render(NO_LEASE), pods=["cp", "cp"])
+    api.put_node(node("silent", "192.0.2.3", labels=CONTROL_PLANE, ready="Unknown"))
+    api.put_node(node("cordoned", "192.0.2.4", labels=CONTROL_PLANE) | {"spec": {"unschedulable": True}})
+    api.put_node(node("cp-2", "192.0.2.5", labels=CONTROL_PLANE))
+    plane.kubectl(
+        "taint", "node", "cp-2", "node-role.kubernetes.io/control-plane:NoSchedule", "storage=only:NoSchedule"
+    )
+    assert Report(*admin).problems == []
+
+    plane.kubectl("taint", "node", "cp-2", "storage-")
     report = Report(*admin)
-    assert report.kinds == ["NoPodReady", "NoControlPlaneNode", "JoinsWait"]
-    assert "`--set controlPlaneOnly=false`. Whoever controls" in report.said("NoControlPlaneNode")
-    assert report.said("JoinsWait").startswith("joins wait until")
-
-    commands = {words[0]: words[1:] for words in map(shlex.split, re.findall("`(.+?)`", report.said("JoinsWait")))}
-    assert (approver.run(*commands["csr-approver"], *admin).returncode, api.state(join)) == (0, "Approved")
-    plane.kubectl(*commands["kubectl"])
-    assert "JoinsWait" not in Report(*admin).kinds
+    assert (report.code, report.kinds) == (1, ["ReplicasShareNode"])
+    assert "run on the Node cp, and would be lost together, although cp-2 would" in report.said("ReplicasShareNode")
+    plane.kubectl(*only_command(report, "kubectl"), "--wait=false")
+    assert Report(*admin).problems == []
 
 
-def test_what_is_left_to_us_waits_also_where_no_release_is_found(api, create, admin, tmp_path):
+def only_command(report, program):
+    (command,) = report.commands
+    assert command.startswith(f"{program} ")
+    return shlex.split(command)[1:]
+
+
+@pytest.mark.usefixtures("nodes")
+def test_an_outage_is_one_problem_and_its_one_command_approves_by_the_policy(api, install, admin, overdue):
+    install(render({"policy": {"bootstrap": {"nodeNames": ["n1"]}}}), ready=0, pods=["cp"])
+    waiting = {"name": "c", "image": "none", "imageID": "", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    api.call("PATCH", f"{PODS}/p0/status", {"status": {"containerStatuses": [waiting]}})
+    api.file(bootstrap("n1", name="ours"))
+    api.file(bootstrap("n2", name="stranger"))
+    report = Report(*admin, env=overdue)
+    assert (report.code, report.kinds) == (1, ["NoPodReady"])
+    assert "p0 on cp is waiting (ImagePullBackOff)\nJoins wait, because" in report.said("NoPodReady")
+    table = approver.run("status", *admin).stdout
+    assert ("approve   NotApproved" in table, "AutoApproved" in table) == (True, False)
+
+    approver.run(*only_command(report, "csr-approver"), *admin)
+    assert api.states() == {"ours": "Approved", "stranger": "Pending"}
+
+
+def test_an_outage_has_the_kind_of_its_cause(plane, api, install, admin):
+    api.put_node(node("worker", "192.0.2.2"))
+    install(render(), ready=0, pods=[None])
+    report = Report(*admin)
+    assert (report.kinds, len(report.commands)) == (["NoControlPlaneNode"], 1)
+    assert "set controlPlaneOnly: false in the chart's values. Whoever controls" in report.said("NoControlPlaneNode")
+
+    api.put_node(node("cp", "192.0.2.1", labels=CONTROL_PLANE) | {"spec": {"unschedulable": True}})
+    report = Report(*admin)
+    assert (report.kinds, "cordoned (cp)" in report.said("PodsUnschedulable")) == (["PodsUnschedulable"], True)
+
+    api.call("PATCH", DEPLOYMENT, {"spec": {"replicas": 0}})
+    report = Report(*admin)
+    assert report.kinds == ["NoPodReady"]
+    plane.kubectl(*only_command(report, "kubectl"))
+    assert api.call("GET", DEPLOYMENT)["spec"]["replicas"] > 0
+
+
+def test_with_a_policy_file_only_the_waiting_requests_show_an_outage(api, create, admin, overdue):
     create(*render({"builtInApprover": "none"}).all(BINDING))
     api.file(bootstrap("n1"))
-    report = Report(*admin, env=with_constants(tmp_path, {"commands.snapshot": {"OVERDUE_SECONDS": -5}}))
-    assert report.kinds == ["NotApproved", "JoinsWait"]
-    assert report.said("JoinsWait").startswith("joins and renewals wait until")
+    report = Report(*admin, "--policy", approver.DEFAULT_POLICY, env=overdue)
+    assert (report.kinds, report.commands) == (["JoinsWait"], ["csr-approver --once"])
+    assert "Joins and renewals wait" in report.said("JoinsWait")
+    assert [csr["reason"] for csr in report.clusters["default"]["pending"]] == ["NotApproved"]
+
+
+def test_a_gate_without_its_release_is_reported_and_the_defaults_approve_nothing(plane, api, create, admin, overdue):
+    create(*render({"policy": {"blockedNodes": ["stolen"]}}).all(POLICY, BINDING))
+    join = api.file(bootstrap("stolen"))
+    report = Report(*admin, env=overdue)
+    assert (report.code, report.kinds) == (1, ["ReleaseGone"])
+    refused = approver.run("--once", *admin)
+    assert (refused.returncode, "its release is gone" in refused.stderr, api.state(join)) == (2, True, "Pending")
+
+    plane.kubectl(*only_command(report, "kubectl"))
+    left = plane.kubectl("get", BINDING, "-ojsonpath={.items[*].metadata.name}")
+    assert left == "csr-approver-blocked-nodes csr-approver-built-in-limits"
+    assert (approver.run("--once", *admin).returncode, api.state(join)) == (2, "Pending")
+    plane.kubectl(*only_command(Report(*admin), "kubectl"))
+    assert (approver.run("--once", *admin).returncode, api.state(join)) == (0, "Approved")
+
+
+def test_the_gate_of_an_approver_that_runs_elsewhere_is_no_problem(api, create, admin):
+    create(*render({"rbac": {"only": True}}).all(POLICY, BINDING))
+    assert Report(*admin).problems == []
+    refused = approver.run("--once", *admin)
+    assert (refused.returncode, "its policy is in another cluster" in refused.stderr) == (2, True)
+
+
+@pytest.mark.usefixtures("nodes")
+def test_each_admission_policy_must_exist_and_be_bound_to_deny(plane, install, admin):
+    def fault():
+        report = Report(*admin)
+        assert (report.code, set(report.kinds)) == (1, {"AdmissionPolicyMissing"})
+        return report.said("AdmissionPolicyMissing")
+
+    install(render(NO_LEASE | {"policy": {"blockedNodes": ["stolen"]}}))
+    gate, blocked = "csr-approver-built-in-approver", "csr-approver-blocked-nodes"
+    assert Report(*admin).problems == []
+    plane.kubectl("patch", BINDING, gate, "--type=merge", '-p={"spec": {"validationActions": ["Warn"]}}')
+    assert f"{gate} lacks Deny" in fault()
+    plane.kubectl("delete", BINDING, gate)
+    plane.kubectl("delete", POLICY, blocked, "csr-approver-built-in-limits")
+    message = fault()
+    assert "built-in-limits, so the built-in approver ignores" in message
+    assert f"there is no {BINDING} {gate}, so the built-in approver grants" in message
+    assert f"there is no {POLICY} {blocked}, so the nodes in blockedNodes" in message
+    before_upgrading = approver.run("preflight", *admin)
+    assert (before_upgrading.returncode, f"there is no {BINDING} {gate}" in before_upgrading.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"builtInApprover": "all"}, {"policy": {"recognizers": ["node-serving"]}}, {"dryRun": True}],
+    ids=str,
+)
+def test_a_release_that_has_no_gate_is_not_asked_for_one(install, admin, values):
+    install(render(NO_LEASE | values))
+    assert Report(*admin).problems == []
 
 
 def test_it_connects_to_no_server_that_a_tenants_release_names(plane, create, admin, token, tmp_path):

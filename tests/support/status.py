@@ -1,6 +1,7 @@
 """`csr-approver status`, read through its JSON."""
 
 import json
+import re
 
 from dev import approver
 
@@ -13,6 +14,8 @@ class Report:
         self.clusters = {cluster["cluster"]: cluster for cluster in self.json["clusters"]}
         self.problems = [problem for part in (self.json, *self.clusters.values()) for problem in part["problems"]]
         self.kinds = [problem["kind"] for problem in self.problems]
+        self.commands = [found for problem in self.problems for found in re.findall("`(.+?)`", problem["message"])]
+        self.notes = [note for cluster in self.clusters.values() for note in cluster["notes"]]
 
     def said(self, kind):
         return "\n".join(problem["message"] for problem in self.problems if problem["kind"] == kind)

@@ -8,7 +8,13 @@ import yaml
 from click.testing import CliRunner
 
 from csr_approver.cli.main import main
+from csr_approver.commands.advice import Advice
+from csr_approver.commands.advice.fix import loosening
 from csr_approver.commands.kubelet import Kubelet
+from csr_approver.commands.preflight.exposure import Exposure
+from csr_approver.commands.preflight.report import Cause, NodeResult, Preflight
+from csr_approver.commands.snapshot import PolicyUsed
+from csr_approver.core.decision import Verdict
 from csr_approver.core.request import Request
 from dev.objects import CONTROL_PLANE, node
 from tests.support.clusters import kubeadm, typed_node, vsphere
@@ -84,9 +90,9 @@ def test_many_nodes_fit_on_a_screen_with_a_fix_for_each_cause(preflight):
     policy = {"serving": {"ipRanges": ["10.20.0.0/16", "172.17.0.1"], "apiServerAddresses": ["10.96.0.1"]}}
     text = preflight(nodes, policy=policy).stdout
     assert len(text.splitlines()) < 60
-    for part in ("AddressConflict: 200 Nodes", "IPNotAllowed: 200 Nodes", "ReservedAddress: 1 Node", "suggest-policy"):
+    for part in ("AddressConflict: 200 Nodes", "IPNotAllowed: 200 Nodes", "ReservedAddress: 1 Node"):
         assert part in text
-    assert "sharedAddresses: [172.17.0.1]" in text
+    assert "If it is a NAT address or a VIP that several workers really use, run this against the cluster" in text
     assert "csr-approver deny" not in text  # There is no CSR yet.
 
 
@@ -111,7 +117,13 @@ LEFT_OPEN = {
     "the API server's address": ({}, "On the control plane (k8s-cp-1)", {"controlPlaneLabel": ""}),
     "blocking a neighbour": ({}, "keep a neighbour's request pending", {"serving": INVENTORY}),
     "joining under any name": ({}, "a new node of any name", {"bootstrap": {"nodeNames": ["w.*"]}}),
-    "a silent Node's name": ({}, "stops reporting (now gone)", {"bootstrap": {"protectNodes": "all"}}),
+    "a silent Node's name": ({}, "stops reporting for 600 s (now gone)", {"bootstrap": {"protectNodes": "all"}}),
+    "a name of its choice": ({}, "a new node of any name", {"bootstrap": {"requireNodeToken": True}}),
+    "a name that is not its own": (
+        {"serving": {"dnsNames": ["w.*"]}},
+        "that matches",
+        {"serving": {"dnsNames": ["{shortName}"]}},
+    ),
     "a live Node's name": ({"bootstrap": {"protectNodes": "none"}}, "bootstrap.protectNodes is none", {}),
 }
 
@@ -128,12 +140,40 @@ def kinds(result):
 
 
 def test_with_no_control_plane_node_it_names_the_value_to_set(preflight):
-    assert "controlPlaneOnly=false" in preflight([kubeadm(5)]).stdout
+    assert "controlPlaneOnly: false" in preflight([kubeadm(5)]).stdout
     assert kinds(preflight([kubeadm(1), kubeadm(5)], "-ojson", "-l", "!" + next(iter(CONTROL_PLANE)))) == []
     assert kinds(preflight([kubeadm(1)], "-ojson", policy={"controlPlaneLabel": ""})) == []
     assert kinds(preflight([kubeadm(1)], "-ojson", policy={"controlPlaneLabel": "a.k8s.io/b"})) == [
         "NoControlPlaneNode"
     ]
+
+
+@pytest.mark.parametrize(
+    "values", [{"controlPlaneOnly": False}, {"rbac": {"only": True}}, {"fleet": {"enabled": True}}]
+)
+def test_values_may_make_a_control_plane_node_needless(preflight, values):
+    assert (preflight([kubeadm(5)]).exit_code, preflight([kubeadm(5)], policy=values).exit_code) == (1, 0)
+
+
+@pytest.mark.parametrize("values", [{"controlPlaneOnly": "maybe"}, {"nodeSelector": ["a"]}, {"affinity": "none"}])
+def test_values_of_the_wrong_shape_get_a_message(preflight, values):
+    result = preflight([kubeadm(1)], policy=values)
+    assert (result.exit_code, "is not as the chart takes it" in result.stderr) == (2, True)
+
+
+def test_files_tell_k0s_by_the_kubelets_versions(preflight):
+    worker = kubeadm(5)
+    worker["status"]["nodeInfo"] = {"kubeletVersion": "v1.34.3+k0s"}
+    assert kinds(preflight([kubeadm(1), worker], "-ojson")) == ["ForgeableControlPlaneLabel"]
+
+
+def test_a_long_list_is_left_out_of_the_text_so_that_no_part_of_it_is_pasted(capsys):
+    inventory = {f"w{number}": [f"host{number}.corp.example"] for number in range(20)}
+    fix = loosening("If so", "list them:", {"serving": {"inventory": inventory}})
+    cause = Cause([NodeResult("w0", Verdict.HOLD, "ForeignName", "")], Advice((fix,)))
+    Preflight([], [], cause.nodes, [cause], Exposure([], []), [], PolicyUsed("a file", "0")).print(is_wide=False)
+    text = capsys.readouterr().out
+    assert ("Too long to show" in text, "host1" in text) == (True, False)
 
 
 def suggestion(objects, *arguments):
@@ -144,15 +184,14 @@ def suggestion(objects, *arguments):
 def test_a_load_balancers_ip_is_held_and_is_not_shared_however_many_nodes_list_it(preflight):
     objects = [service("ingress", ingress=["10.0.9.9"]), *(node(f"w{n}", f"10.0.0.{n}", "10.0.9.9") for n in (1, 2, 3))]
     policy = suggestion(objects)
-    assert policy["serving"] == {"dnsNames": ["{node}"], "ipRanges": ["10.0.0.0/24"]}
-    assert preflight(objects, policy=policy).exit_code == 1
+    assert policy["serving"] == {"ipRanges": ["10.0.0.0/24"]}
+    assert cluster(preflight(objects, "-ojson", policy=policy))["causes"]
 
 
-def test_a_pool_with_foreign_names_has_one_cause_and_one_suggestion_fits_it(preflight):
+def test_a_pool_with_foreign_names_has_one_cause(preflight):
     nodes = [node(f"w{n}", f"host{n}.corp.example", f"10.0.0.{n}") for n in range(1, 9)]
     (cause,) = cluster(preflight(nodes, "-ojson"))["causes"]
     assert (cause["reason"], len(cause["nodes"])) == ("ForeignName", 8)
-    assert preflight(nodes, policy=suggestion(nodes[:2])).exit_code == 0
 
 
 def test_nothing_is_learned_from_a_blocked_node(tmp_path):
@@ -171,7 +210,7 @@ def test_a_node_that_is_not_selected_is_not_judged_but_keeps_its_addresses(prefl
     nodes = [
         node("a", "10.0.0.1", labels={"pool": "a"}),
         node("b", "10.0.0.1"),
-        node("c", "10.0.0.3", labels={"c": ""}),
+        node("c", "10.0.0.3", labels={"c": ""} | CONTROL_PLANE),
     ]
     (held,) = cluster(preflight(nodes, "-l", "pool=a", "-ojson"))["nodes"]
     assert (held["name"], held["reason"]) == ("a", "AddressConflict")

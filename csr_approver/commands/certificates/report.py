@@ -71,7 +71,8 @@ class Certificates(Result):
             if ADVICE[state]:
                 output.heading(f"{state}: {counted(len(group), 'Node')} ({listed([node.name for node in group], 4)})")
                 output.line(f"  {group[0].name}: {group[0].message}")
-                output.line(f"  {ADVICE[state]}")
+                for line in ADVICE[state].format(node=group[0].name).splitlines():
+                    output.line(f"  {line}")
         counts = ", ".join(f"{len(group)} {state}" for state, group in by_state.items())
         output.line()
         output.line(f"{counted(len(self.nodes), 'Node')}: {counts}")

@@ -15,16 +15,32 @@ from csr_approver.text import shown, timestamp
 
 WELL, UNKNOWN = "Well", "Unknown"
 
-# Each state of a Node, the worst first, and what to do about it.
+# A kubelet whose client certificate has expired stops, or refuses the API server, so it seldom tells us the date.
+_NEW_CLIENT_CERTIFICATE = (
+    "If the kubelet's client certificate has expired, replace it. With kubeadm, run "
+    "`kubeadm kubeconfig user --org system:nodes --client-name system:node:{node}` on a control-plane node, and "
+    "install the result as the node's /etc/kubernetes/kubelet.conf, as docs/guides/recovery.md shows. Do not reset a "
+    "control-plane node for this: that erases its etcd member, which may be the only one."
+)
+
+# Each state of a Node, the worst first, and what to do about it. {node} stands for its name.
 ADVICE = {
-    "Expired": "Its renewal failed, or it was down. With an expired client certificate, it must join again.",
+    "Expired": (
+        "Its renewal failed, or it was down. A kubelet asks for a new serving certificate by itself, and "
+        f"`csr-approver status` shows whether that request is held.\n{_NEW_CLIENT_CERTIFICATE}"
+    ),
     Contact.NO_CERTIFICATE: "`kubectl logs` and `exec` fail there until its CSR is issued. Run `csr-approver status`.",
     Contact.UNTRUSTED: "Set serverTLSBootstrap: true in the kubelet's configuration. If it is set, look at its CSR.",
-    Contact.UNREACHABLE: "Check that the kubelet runs, and that the API server can reach its address and port.",
-    Contact.REFUSED: "Check the API server's --kubelet-client-certificate, and that the kubelet's own has not expired.",
+    Contact.UNREACHABLE: (
+        "Check that the kubelet runs, and that the API server can reach its address and port.\n"
+        + _NEW_CLIENT_CERTIFICATE
+    ),
+    Contact.REFUSED: f"Check the API server's --kubelet-client-certificate.\n{_NEW_CLIENT_CERTIFICATE}",
     Contact.ODD_ANSWER: "Check what listens on the kubelet's port, and that enableDebuggingHandlers is on.",
     "RequestStuck": "It gets no new certificate until this is fixed. Run `csr-approver explain` on the CSR.",
-    "NotReporting": "Read the kubelet's log. A kubelet that is down cannot renew its certificates.",
+    "NotReporting": (
+        f"Read the kubelet's log. A kubelet that is down cannot renew its certificates.\n{_NEW_CLIENT_CERTIFICATE}"
+    ),
     "Expiring": (
         "Read the kubelet's log, and check that it can write to its --cert-dir. If your signer issues certificates "
         "for less than 140 days, pass a tenth of that time as --expiring-within."

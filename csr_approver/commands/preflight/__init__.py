@@ -27,6 +27,8 @@ from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.decision import Evaluation, Verdict
 from csr_approver.errors import ConfigError
 from csr_approver.facts.services import SERVICES
+from csr_approver.kube.client import Json
+from csr_approver.policy.chart_values import installation_in
 from csr_approver.text import listed
 
 _NO_IP = "NoIPAddress"
@@ -49,26 +51,37 @@ Judged = list[tuple[NodeResult, Advice]]
 def preflight(files: tuple[Path, ...], selector: Selector, output_format: Format, **flags: Any) -> int:
     """Judge the serving request that each Node's kubelet would file.
 
-    It writes nothing. Run it before you install or upgrade. It exits 0 if every Node would be approved, else 1.
+    It writes nothing. Run it before you install or upgrade. It exits 0 if every Node would be approved, the pods
+    could be scheduled and the cluster is as the checks assume, else 1.
     """
     selection = Selection.of_command(flags, offline="-f" if files else "")
-    results = inspect(selection, partial(_preflight, selector, not files and selection.is_fleet), files)
+    results = inspect(selection, partial(_preflight, selector, _installation(selection, bool(files))), files)
     if selector.text and not any(isinstance(found, Problem) or found.nodes for found in results.clusters.values()):
         raise ConfigError(selector.none_found)
     return print_results(results, Preflight, output_format)
 
 
-async def _preflight(selector: Selector, in_fleet: bool, snapshot: Snapshot) -> Preflight:
+def _installation(selection: Selection, from_files: bool) -> Json | None:
+    """What --policy says of the chart. None for a fleet, whose pods run in another cluster."""
+    if selection.is_fleet and not from_files:
+        return None
+    selection.load_policy()  # A mistake in the file is named as every command names it.
+    document = selection.policy_files.default()
+    return installation_in(document.data(), document.source)
+
+
+async def _preflight(selector: Selector, installation: Json | None, snapshot: Snapshot) -> Preflight:
     kubelets = [kubelet for kubelet in await snapshot.kubelets() if selector.matches(kubelet.node.labels)]
     judged, problems = await _judge(kubelets, snapshot)
     nodes = [result for result, _ in judged]
-    problems += [problem async for problem in outlook.problems(snapshot, [node.name for node in nodes], in_fleet)]
+    checked = await outlook.check(snapshot, [node.name for node in nodes], installation)
     return Preflight(
-        snapshot.problems + problems,
+        snapshot.problems + problems + checked.problems,
+        checked.notes,
         nodes,
         _causes(judged),
         await exposure(snapshot),
-        list(outlook.upgrade(snapshot, nodes)),
+        list(outlook.upgrade(snapshot)),
         snapshot.policy_used,
     )
 
@@ -84,7 +97,7 @@ async def _judge(kubelets: Sequence[Kubelet], snapshot: Snapshot) -> tuple[Judge
             decision, checks = as_far_as_files_tell(evaluation.decision)
             evaluation = replace(evaluation, decision=decision)
             unchecked.update(checks)
-        judged.append(_result(evaluation))
+        judged.append(_result(evaluation, snapshot.policy_place))
     judged.sort(key=lambda pair: pair[0].name)
     if snapshot.client:
         return judged, []
@@ -95,12 +108,12 @@ async def _judge(kubelets: Sequence[Kubelet], snapshot: Snapshot) -> tuple[Judge
     return judged, [Problem("NotChecked", message)]
 
 
-def _result(evaluation: Evaluation) -> tuple[NodeResult, Advice]:
+def _result(evaluation: Evaluation, place: tuple[str, ...]) -> tuple[NodeResult, Advice]:
     request, decision = evaluation.request, evaluation.decision
     result = NodeResult(request.node_name, decision.verdict, decision.reason, decision.message)
     if decision.verdict is Verdict.APPROVE:
         return result, Advice(())
-    return result, Advice(tuple(fix for fix in advise(evaluation).fixes if not fix.needs_csr))
+    return result, Advice(tuple(fix for fix in advise(evaluation, place=place).fixes if not fix.needs_csr))
 
 
 def _causes(judged: Judged) -> list[Cause]:

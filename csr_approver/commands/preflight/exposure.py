@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from csr_approver.commands.placement import left_to_us
+from csr_approver.commands.assumptions import bindings
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.node import Node
-from csr_approver.core.patterns import NODE_PLACEHOLDER
+from csr_approver.core.patterns import NODE_PLACEHOLDER, SHORT_NAME_PLACEHOLDER
 from csr_approver.core.policy import Policy
 from csr_approver.kube.client import ApiError
 from csr_approver.text import counted, listed
 
+_OWN_NAME = (NODE_PLACEHOLDER, SHORT_NAME_PLACEHOLDER)
 _FROM_THE_BUILT_IN_APPROVER = (
     "A client certificate for any node's name, even a live one's, while the built-in approver grants joins. The chart "
     "stops that, unless builtInApprover is all, dryRun is on, or `recognizers` leaves out node-client."
@@ -27,10 +28,10 @@ async def exposure(snapshot: Snapshot) -> Exposure:
     nodes = [kubelet.node for kubelet in await snapshot.kubelets() if kubelet.name not in policy.blocked_nodes]
     node, token = list(_compromised_node(policy, nodes)), list(_bootstrap_token(policy, nodes))
     try:
-        bindings = await left_to_us(snapshot)
+        gates = [binding for binding in await bindings(snapshot) if binding.is_gate]
     except ApiError:
-        bindings = {}
-    if not any("node-client" in recognizers for recognizers in bindings.values()):
+        gates = []
+    if not any("node-client" in gate.refuses for gate in gates):
         token.insert(0, _FROM_THE_BUILT_IN_APPROVER)
     for lines, recognizer in ((node, "node-serving"), (token, "node-client")):
         rules = [rule.name for rule in policy.rules if recognizer in rule.recognizers]
@@ -52,7 +53,10 @@ def _compromised_node(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
     if serving.shared_addresses:
         yield f"A certificate for the shared addresses: {listed(serving.shared_addresses, 4)}."
     if silent := [node.name for node in unlisted if not node.live and not node.has_label(policy.control_plane_label)]:
-        yield f"Those of the above that belong to a silent worker, except its node name: {listed(silent, 3)}."
+        yield (
+            f"Those of the above that belong to a silent worker ({listed(silent, 3)}), after releaseAfterSeconds, "
+            "except its node name."
+        )
     if control_plane := [node.name for node in unlisted if node.has_label(policy.control_plane_label)]:
         yield f"On the control plane ({listed(control_plane, 3)}), those of the above that are the API server's."
     if len(nodes) > 1 and not policy.machines.enabled:
@@ -79,7 +83,7 @@ def _unclaimed_addresses(policy: Policy) -> Iterator[str]:
             f"A certificate for a name in any domain that starts with its own name, IP or instance ID{proviso}. "
             "serving.dnsNames narrows that."
         )
-    elif open_patterns := [p for p in serving.dns_names if not p.startswith(NODE_PLACEHOLDER) or "|" in p]:
+    elif open_patterns := [p for p in serving.dns_names if not p.startswith(_OWN_NAME) or "|" in p]:
         matching = listed(open_patterns, 3)
         yield f"A certificate for any name that no other live Node has and that matches {matching}{proviso}."
     else:
@@ -96,6 +100,8 @@ def _bootstrap_token(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
     bootstrap = policy.bootstrap
     if "node-client" not in policy.recognizers:
         yield "No client certificate from csr-approver: `recognizers` leaves out node-client."
+    elif bootstrap.require_node_token:
+        yield "From csr-approver, only the name that it was made for, because bootstrap.requireNodeToken is on."
     elif policy.machines.enabled:
         exempt = f", or one that matches {listed(policy.machines.exempt, 3)}" if policy.machines.exempt else ""
         yield f"From csr-approver, a new node with the name of a Machine that has not joined yet{exempt}."
@@ -103,12 +109,14 @@ def _bootstrap_token(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
         yield f"From csr-approver, a new node whose name matches {listed(bootstrap.node_names, 3)}."
     else:
         yield "From csr-approver, a new node of any name, such as vault.corp.example. bootstrap.nodeNames narrows that."
-    if "node-client" in policy.recognizers and (policy.machines.exempt or not policy.machines.enabled):
+    chooses_a_name = not bootstrap.require_node_token and (policy.machines.exempt or not policy.machines.enabled)
+    if "node-client" in policy.recognizers and chooses_a_name:
         silent = [node.name for node in nodes if not node.live and not node.has_label(policy.control_plane_label)]
         if bootstrap.protect_nodes == "none":
             yield "The identity of an existing Node with such a name, even a live one: bootstrap.protectNodes is none."
         elif bootstrap.protect_nodes == "live":
             now = f"now {listed(silent, 3)}" if silent else f"none of the {counted(len(nodes), 'Node')} now"
-            yield f"The identity of a worker that stops reporting ({now}). `protectNodes: all` prevents that."
+            when = f" for {policy.release_after_seconds} s" if policy.release_after_seconds else ""
+            yield f"The identity of a worker that stops reporting{when} ({now}). `protectNodes: all` prevents that."
     if "node-serving" in policy.recognizers:
         yield "Once it has joined, what a compromised node with that name and no inventory entry could get."

@@ -1,51 +1,62 @@
 """What would go wrong, or change, beyond the Nodes' serving requests: for the pods, for joins, and in an upgrade."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
-from csr_approver.commands.placement import no_control_plane_problem
-from csr_approver.commands.preflight.report import NodeResult
+from csr_approver import __version__
+from csr_approver.commands.assumptions import ASSUMPTIONS, forgeable_label
+from csr_approver.commands.checking import Check, Checked, run_checks
+from csr_approver.commands.placement import Placement
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
 from csr_approver.core.checks.machines import keys_for, only_by_address
 from csr_approver.core.facts import Unknown
 from csr_approver.core.patterns import matches_any
-from csr_approver.core.policy import Policy
-from csr_approver.core.reasons import Reason
+from csr_approver.errors import ConfigError
 from csr_approver.facts import permissions
-from csr_approver.kube.client import ApiError
-from csr_approver.text import counted, listed
+from csr_approver.kube.answers import MALFORMED, Json
+from csr_approver.policy.release import Deployment
+from csr_approver.text import listed, shown
 
-_NEW_REASONS = (Reason.FOREIGN_NAME, Reason.SERVICE_ADDRESS, Reason.API_SERVER_UNKNOWN)
+
+async def check(snapshot: Snapshot, names: Sequence[str], installation: Json | None) -> Checked:
+    """`names` are those of the selected Nodes. `installation` is what --policy says of the chart; None in a fleet."""
+    checks: list[Check] = [partial(_pods, installation)]
+    if "node-client" in snapshot.policy.recognizers:
+        checks.append(partial(_next_joins, names))
+    return await run_checks(snapshot, [*checks, _serving_role], ASSUMPTIONS)
 
 
-async def problems(snapshot: Snapshot, names: Sequence[str], in_fleet: bool) -> AsyncIterator[Problem]:
-    """`names` are those of the selected Nodes."""
-    policy = snapshot.policy
-    label = policy.control_plane_label or Policy().control_plane_label
-    if _needs_control_plane(snapshot, in_fleet) and (
-        problem := no_control_plane_problem(label, await snapshot.nodes())
-    ):
-        yield problem
-    if "node-client" in policy.recognizers:
-        async for problem in _next_joins(snapshot, names):
-            yield problem
+async def _pods(installation: Json | None, snapshot: Snapshot) -> AsyncIterator[Problem]:
+    """By the installed release, else by --policy, else by the chart's defaults."""
+    release = snapshot.target.release if snapshot.target else None
+    kubelets, placement = await snapshot.kubelets(), None
     try:
-        if snapshot.client and not await permissions.nodes_may_serve(snapshot.client, policy):
-            lack = permissions.describe_serving_role(policy)
-            yield Problem(
-                "NodesLackServingRole", f"installing the chart fixes this one. Only if you run without it: {lack}"
-            )
-    except ApiError as error:
-        yield Problem("NotChecked", f"whether nodes have the role for the access review is unknown: {error}")
+        if installation is None:
+            pass
+        elif release is None:
+            placement = Placement.of_installation(installation, snapshot.policy)
+        elif isinstance(release.deployment, Deployment):
+            placement = Placement.of_pod(release.deployment.template, release.deployment.control_plane_label)
+        else:
+            yield Problem("NotChecked", f"where the pods of {release} would run is unknown: {release.deployment}")
+        if placement and (problem := placement.problem(kubelets)):
+            yield problem
+    except (*MALFORMED, IndexError):
+        keys = "controlPlaneOnly, nodeSelector, affinity or tolerations"
+        raise ConfigError(f"{snapshot.policy_used.source}: {keys} is not as the chart takes it") from None
+    async for problem in forgeable_label(snapshot, places_the_pods=bool(placement and placement.label)):
+        yield problem
 
 
-def _needs_control_plane(snapshot: Snapshot, in_fleet: bool) -> bool:
-    """A fleet's pods run in another cluster."""
-    release = snapshot.target and snapshot.target.release
-    return not in_fleet and (not release or release.is_before_0_3 or bool(release.control_plane_label))
+async def _serving_role(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    """The chart grants it, so before the install it is right that nodes lack it."""
+    is_installed = snapshot.target and snapshot.target.release
+    if is_installed and not await permissions.nodes_may_serve(snapshot.live, snapshot.policy):
+        yield Problem("NodesLackServingRole", permissions.describe_serving_role(snapshot.policy))
 
 
-async def _next_joins(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator[Problem]:
+async def _next_joins(names: Sequence[str], snapshot: Snapshot) -> AsyncIterator[Problem]:
     """The next node will be named as the present ones are."""
     policy, patterns = snapshot.policy, snapshot.policy.bootstrap.node_names
     if patterns and (refused := [name for name in names if not matches_any(patterns, name, name)]):
@@ -68,23 +79,10 @@ async def _next_joins(snapshot: Snapshot, names: Sequence[str]) -> AsyncIterator
         )
 
 
-def upgrade(snapshot: Snapshot, nodes: Sequence[NodeResult]) -> Iterator[str]:
-    """What the chart's default values change, if the installed release is older than 0.3.0."""
-    release = snapshot.target and snapshot.target.release
-    if not release or not release.is_before_0_3:
-        return
-    if held := [node.name for node in nodes if node.reason in _NEW_REASONS]:
+def upgrade(snapshot: Snapshot) -> Iterator[str]:
+    release = snapshot.target.release if snapshot.target else None
+    if release and release.version != __version__:
         yield (
-            f"New checks hold {counted(len(held), 'Node')} ({listed(held, 4)}). Each keeps its certificate, but gets "
-            "no other until you follow the advice above."
+            f"The installed release is {shown(release.version)}, and the verdicts above are those of {__version__}. "
+            "CHANGELOG.md has the other changes, and the steps that they need."
         )
-    yield (
-        "The pods move to the control plane's Nodes, since whoever controls their Node can approve any certificate. "
-        "Remove a nodeSelector or an affinity that keeps them elsewhere, or set controlPlaneOnly: false."
-    )
-    if "node-client" in snapshot.policy.recognizers and not release.dry_run and not release.is_fleet:
-        yield (
-            "The built-in approver no longer grants joins. So the policy decides which names may join, and no node "
-            "joins while the pods are down. `builtInApprover: all` keeps things as they are."
-        )
-    yield "CHANGELOG.md has the other changes."

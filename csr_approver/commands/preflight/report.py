@@ -15,6 +15,8 @@ from csr_approver.kube.client import Json
 from csr_approver.text import counted, listed
 
 _MOST_LINES_OF_A_FIX = 12
+# These may well come to nothing, so they do not change the exit code.
+_DOUBTS = ("NotChecked", "NameCannotJoin", "MatchedOnlyByAddress")
 
 
 class NodeResult(NamedTuple):
@@ -33,9 +35,10 @@ class Cause(NamedTuple):
 
 @dataclass
 class Preflight(Result):
-    UNAVAILABLE: ClassVar[Json] = {"nodes": [], "causes": [], "leftOpen": None, "upgrade": []}
+    UNAVAILABLE: ClassVar[Json] = {"nodes": [], "causes": [], "leftOpen": None, "upgrade": [], "notes": []}
 
     problems: list[Problem]
+    notes: list[str]
     nodes: list[NodeResult]
     causes: list[Cause]  # the largest first
     exposure: Exposure
@@ -44,7 +47,7 @@ class Preflight(Result):
 
     @property
     def is_well(self) -> bool:
-        return not self.causes and all(problem.kind != "UnreadableObject" for problem in self.problems)
+        return not self.causes and all(problem.kind in _DOUBTS for problem in self.problems)
 
     def to_json(self) -> Json:
         return {
@@ -56,6 +59,7 @@ class Preflight(Result):
             ],
             "leftOpen": {"compromisedNode": self.exposure.node, "bootstrapToken": self.exposure.token},
             "upgrade": self.upgrade,
+            "notes": self.notes,
         }
 
     def print(self, is_wide: bool) -> None:
@@ -73,8 +77,10 @@ class Preflight(Result):
                 "Each Node is under its first cause only. If nobody gave it an address, follow "
                 "docs/guides/compromised-node.md."
             )
-        if self.problems:
+        if self.problems or self.notes:
             output.line()
+        for note in self.notes:
+            output.note(note)
         self.print_problems()
         _print_list("When you upgrade the installed release", self.upgrade)
         _print_list("A compromised node could still get", self.exposure.node)

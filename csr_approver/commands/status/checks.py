@@ -1,13 +1,15 @@
-"""What is wrong with one cluster. A new kind of problem is one more entry in _CHECKS."""
+"""What is wrong with one cluster, other than an outage. A new kind of problem is one more entry in _CHECKS."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator
 
 from csr_approver.commands.advice import advise
-from csr_approver.commands.placement import left_to_us
+from csr_approver.commands.assumptions import ASSUMPTIONS, forgeable_label
+from csr_approver.commands.checking import Check, Checked, run_checks
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
-from csr_approver.commands.status.health import is_down, lease_problem
+from csr_approver.commands.status.kubeadm import kubeadm_problems
+from csr_approver.commands.status.outage import overdue
 from csr_approver.commands.status.overridden import overrides
 from csr_approver.commands.status.refused import denials, signer_problems
 from csr_approver.core.facts import Unknown
@@ -15,32 +17,17 @@ from csr_approver.core.reasons import Reason
 from csr_approver.core.request import NODES_GROUP
 from csr_approver.facts import permissions
 from csr_approver.facts.management import describe_missing
-from csr_approver.kube.client import ApiError
 from csr_approver.kube.resources import MACHINES, Permission
+from csr_approver.policy.release import Deployment
 from csr_approver.policy.warnings import warnings_about
 from csr_approver.text import counted, listed, shown
 
-_REQUESTS = {"node-client": "joins", "self-renewal": "renewals"}
 
-Check = Callable[[Snapshot], AsyncIterator[Problem]]
-
-
-async def find_problems(snapshot: Snapshot) -> list[Problem]:
-    await snapshot.sources()  # so that a Node that cannot be read is named, even if no CSR asks about it
+async def check_setup(snapshot: Snapshot) -> Checked:
     has_policy = snapshot.live_target.has_valid_policy
     checks = [check for check in _CHECKS if has_policy or check not in _NEEDS_POLICY]
-    found = await asyncio.gather(*(_run(check, snapshot) for check in checks))
-    return list(dict.fromkeys(problem for problems in (*found, snapshot.problems) for problem in problems))
-
-
-async def _run(check: Check, snapshot: Snapshot) -> list[Problem]:
-    problems = []
-    try:
-        async for problem in check(snapshot):
-            problems.append(problem)
-    except ApiError as error:
-        problems.append(Problem("NotChecked", f"the set-up could not be checked in full: {error}"))
-    return problems
+    optional = {check: what for check, what in _OPTIONAL.items() if has_policy or check not in _NEEDS_POLICY}
+    return await run_checks(snapshot, checks, optional)
 
 
 async def _permissions(snapshot: Snapshot) -> AsyncIterator[Problem]:
@@ -75,48 +62,14 @@ async def _machines(snapshot: Snapshot) -> AsyncIterator[Problem]:
         yield Problem("MissingPermission", f"{who}: {describe_missing(client, lacking)}")
 
 
-async def _controller(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    """Whether it is at work; and if not, what waits for it."""
-    target = snapshot.live_target
-    problems = []
-    if target.lease_namespace and (problem := await lease_problem(snapshot.live, target.lease_namespace)):
-        problems.append(problem)
-    if target.has_valid_policy and (waiting := await _overdue(snapshot, Reason.AUTO_APPROVED)):
-        message = (
-            f"nothing has approved {counted(len(waiting), 'CSR')} that this policy approves ({listed(waiting, 3)}); "
-            "check that the controller runs, not as a dry run, and with this policy"
-        )
-        problems.append(Problem("NotApproved", message))
-    for problem in problems:
-        yield problem
-    if problems or (target.release and is_down(target.release)):
-        for binding, recognizers in (await left_to_us(snapshot)).items():
-            yield _waiting_for_us(binding, recognizers)
-
-
-def _waiting_for_us(binding: str, recognizers: set[str]) -> Problem:
-    requests = " and ".join(word for name, word in _REQUESTS.items() if name in recognizers)
-    return Problem(
-        "JoinsWait",
-        f"{requests} wait until csr-approver runs again, because the built-in approver may not approve them.\n"
-        "To let them in by the policy, run `csr-approver --once`, with the same cluster and policy flags.\n"
-        "As a last resort, which lets anyone with a token take any node's name until the next `helm upgrade`, run "
-        f"`kubectl delete validatingadmissionpolicybinding {shown(binding)}`.",
-    )
-
-
 async def _left_to_others(snapshot: Snapshot) -> AsyncIterator[Problem]:
-    if waiting := await _overdue(snapshot, Reason.RECOGNIZER_DISABLED):
+    if waiting := await overdue(snapshot, Reason.RECOGNIZER_DISABLED):
         yield Problem(
             "NotApproved",
             f"{counted(len(waiting), 'CSR')} that this policy leaves to another approver still pending "
-            f"({listed(waiting, 3)}); check that approver, or add the recognizer to `recognizers` in the policy",
+            f"({listed([one.request.name for one in waiting], 3)}); check that approver, or add the recognizer to "
+            "`recognizers` in the policy",
         )
-
-
-async def _overdue(snapshot: Snapshot, reason: Reason) -> list[str]:
-    requests = [evaluation.request for evaluation in await snapshot.pending() if evaluation.decision.reason is reason]
-    return [request.name for request in requests if snapshot.is_overdue(request.created)]
 
 
 async def _user_names(snapshot: Snapshot) -> AsyncIterator[Problem]:
@@ -129,6 +82,32 @@ async def _user_names(snapshot: Snapshot) -> AsyncIterator[Problem]:
             f"user name, and get no certificate. {shown(newest.request.name)}: {newest.decision.message}\n"
             f"{advise(newest)}",
         )
+
+
+async def _unused_joins(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    """One problem for each requester."""
+    if "node-client" not in snapshot.policy.recognizers or not snapshot.policy.watches_nodes:
+        return
+    by_requester = defaultdict(list)
+    for join in await snapshot.unused_joins():
+        by_requester[join.requester].append(join)
+    for requester, joins in by_requester.items():
+        nodes, csrs = sorted({join.node for join in joins}), [join.csr for join in joins]
+        yield Problem(
+            "UnusedJoin",
+            f"{shown(requester)} got the identity of {counted(len(nodes), 'node')} ({listed(nodes, 4)}) through "
+            f"{listed(csrs, 3)}, but no such Node registered within 2 minutes.\n"
+            "A kubelet that failed or restarted while it joined causes this too. If you started that join, read the "
+            "kubelet's log; once you know the cause, delete the CSR, which ends this problem.\n"
+            "If nobody did, somebody else has that certificate, and Kubernetes cannot revoke it. Delete the token, add "
+            "the name to blockedNodes, and follow docs/guides/compromised-node.md.",
+        )
+
+
+def _control_plane_label(snapshot: Snapshot) -> AsyncIterator[Problem]:
+    release = snapshot.live_target.release
+    deployment = release.deployment if release and not release.is_fleet else None
+    return forgeable_label(snapshot, isinstance(deployment, Deployment) and bool(deployment.control_plane_label))
 
 
 async def _clock(snapshot: Snapshot) -> AsyncIterator[Problem]:
@@ -145,14 +124,16 @@ async def _policy(snapshot: Snapshot) -> AsyncIterator[Problem]:
 _CHECKS: tuple[Check, ...] = (
     _permissions,
     _machines,
-    _controller,
     signer_problems,
     _left_to_others,
     _user_names,
     denials,
     overrides,
+    _unused_joins,
+    _control_plane_label,
     _clock,
     _policy,
 )
+_OPTIONAL: dict[Check, str] = {**ASSUMPTIONS, kubeadm_problems: "kubeadm keeps the settings for serving certificates"}
 # These would mislead under a policy that is not the controller's.
-_NEEDS_POLICY = {_permissions, _machines, _left_to_others, overrides, _policy}
+_NEEDS_POLICY = {_permissions, _machines, _left_to_others, overrides, _control_plane_label, _policy, kubeadm_problems}

@@ -2,110 +2,104 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from csr_approver.commands.clusters import connect
-from csr_approver.commands.placement import no_control_plane_problem
 from csr_approver.commands.problem import Problem
-from csr_approver.core.node import Node
-from csr_approver.core.policy import Policy
+from csr_approver.commands.status.pods import Pods
 from csr_approver.errors import ConfigError
 from csr_approver.kube import lease
-from csr_approver.kube.client import ApiError, Client, Json, well_formed
-from csr_approver.kube.informer import list_all
-from csr_approver.kube.resources import LEASES, NODES, Resource
+from csr_approver.kube.client import ApiError, Client, well_formed
+from csr_approver.kube.resources import LEASES, Resource
 from csr_approver.policy.release import Deployment, Release
-from csr_approver.text import listed, shown
+from csr_approver.text import shown
 
-_PODS = Resource("", "pods")
 _LOOK_EVERY_SECONDS = 0.5
 _FREE_LEASE_SECONDS = 2 * lease.RENEW_EVERY_IN_DISCOVERY + 1  # A standby has tried twice to take it by then.
+_ROLL_BACK = "Correct the values and upgrade again, or run `helm rollback {0.instance} -n {0.namespace}`."
 
 
-async def release_problems(releases: Iterable[Release]) -> list[Problem]:
-    problems: list[Problem] = []
-    for release in releases:
-        problems += [*_policy_problems(release), *_pod_problems(release)]
-        try:
-            problems += [problem async for problem in _placement_problems(release)]
-        except ConfigError as error:
-            problems.append(Problem("NotChecked", f"where the pods of {release} run could not be checked: {error}"))
-    return problems
+class Outage(NamedTuple):
+    """Why nothing is approved."""
+
+    cause: Problem
+    way_out: str = ""  # if a better one is known than to approve from outside
+
+
+class Health(NamedTuple):
+    outage: Outage | None
+    problems: list[Problem]  # the others
 
 
 def is_down(release: Release) -> bool:
-    return any(problem.kind == "NoPodReady" for problem in _pod_problems(release))
-
-
-def _policy_problems(release: Release) -> Iterator[Problem]:
-    if release.policy_error:
-        if release.has_valid_policy:
-            verdicts = "The pods keep their last valid policy, and verdicts are shown for that one"
-        else:
-            verdicts = "No earlier valid policy is known, so verdicts are shown for the defaults"
-        way_out = "Correct the values and upgrade again, or run `helm rollback`"
-        yield Problem("InvalidPolicy", f"{release.policy_error}\n{verdicts}. {way_out}.")
-
-
-def _pod_problems(release: Release) -> Iterator[Problem]:
+    """By its Deployment. If that cannot tell, the Lease may."""
     deployment = release.deployment
     if isinstance(deployment, ApiError):
-        if deployment.status == 404:
-            yield Problem("NoPodReady", f"there is no Deployment {release}; run `helm upgrade` to bring it back")
-        else:
+        return deployment.status == 404
+    if deployment.wanted_pods and release.policy_error and release.has_valid_policy and deployment.host_network:
+        return False  # Such pods stay unready, and approve by the last valid policy.
+    return not (deployment.wanted_pods and deployment.ready_pods)
+
+
+async def release_health(release: Release) -> Health:
+    pods, problems = None, list(_release_problems(release))
+    if isinstance(release.deployment, Deployment):
+        try:
+            pods = await Pods.read(release, release.deployment)
+            problems += pods.problems()
+        except ConfigError as error:
+            problems.append(Problem("NotChecked", f"where the pods of {release} run could not be checked: {error}"))
+    return Health(_outage(release, pods) if is_down(release) else None, problems)
+
+
+def _outage(release: Release, pods: Pods | None) -> Outage:
+    if not release.has_valid_policy:
+        return Outage(_invalid_policy(release), _ROLL_BACK.format(release))
+    if not isinstance(release.deployment, Deployment):
+        return Outage(Problem("NoPodReady", f"there is no Deployment {release}; an upgrade brings it back"))
+    if not release.deployment.wanted_pods:
+        return Outage(
+            Problem("NoPodReady", f"Deployment {release} is scaled to 0, so nothing is approved"),
+            f"Run `kubectl -n {release.namespace} scale deployment {release.name} --replicas=1`.",
+        )
+    if pods is None:
+        return Outage(Problem("NoPodReady", f"no pod of Deployment {release} is ready"))
+    return Outage(pods.why_none_is_ready())
+
+
+def _invalid_policy(release: Release, way_out: str = "") -> Problem:
+    if release.has_valid_policy:
+        verdicts = "The pods keep their last valid policy, and verdicts are shown for that one."
+    else:
+        verdicts = "No earlier valid policy is known, so verdicts are shown for the defaults."
+    return Problem("InvalidPolicy", f"{release.policy_error}\n{verdicts} {way_out}".rstrip())
+
+
+def _release_problems(release: Release) -> Iterator[Problem]:
+    deployment, down = release.deployment, is_down(release)
+    is_the_outage = down and not release.has_valid_policy
+    if release.policy_error and not is_the_outage:
+        yield _invalid_policy(release, _ROLL_BACK.format(release))
+    if isinstance(deployment, ApiError):
+        if not down:
             yield Problem("NotChecked", f"the pods of {release} could not be checked: {deployment}")
         return
-    why = f"`kubectl -n {release.namespace} describe pods -l app.kubernetes.io/name=csr-approver` says why"
-    if not deployment.wanted_pods:
-        yield Problem("NoPodReady", f"Deployment {release} is scaled to 0, so nothing is approved; scale it up")
-    elif release.policy_error and release.has_valid_policy and deployment.host_network:
-        pass  # Such pods stay unready, and approve by the last valid policy. The Lease shows whether they run.
-    elif not deployment.ready_pods:
-        once = f"csr-approver --once --deployed -n {release.namespace}"
-        way_out = f"If no node can run one, approve from here with `{once}`"
-        yield Problem("NoPodReady", f"no pod of Deployment {release} is ready; {why}. {way_out}")
-    elif not deployment.is_rolled_out:
-        message = f"the rollout of Deployment {release} is not finished, so its pods may have an older policy"
-        yield Problem("RolloutUnfinished", f"{message}; if that lasts, {why}")
+    if (
+        deployment.ready_pods
+        and not deployment.is_rolled_out
+        and not (release.policy_error and deployment.host_network)
+    ):
+        yield Problem(
+            "RolloutUnfinished",
+            f"the rollout of Deployment {release} is not finished, so its pods may have an older policy; if that "
+            f"lasts, `kubectl -n {release.namespace} describe pods -l app.kubernetes.io/name=csr-approver` says why",
+        )
     if release.pods_have_other_policy:
         yield Problem(
             "PolicyNotInUse",
             f"{release.policy_source} differs from the policy that the pods carry, so they do not use it; "
             "put the change in the chart's values, and run `helm upgrade`",
         )
-
-
-async def _placement_problems(release: Release) -> AsyncIterator[Problem]:
-    """An older chart has no controlPlaneOnly, and is held to its default. Raises ConfigError."""
-    deployment = release.deployment
-    if not isinstance(deployment, Deployment) or deployment.control_plane_label == "":
-        return
-    label = deployment.control_plane_label or Policy.model_validate({}).control_plane_label
-    async with connect(release.credentials) as client:
-        resource = _PODS._replace(namespace=release.namespace)
-        pods = (await list_all(client, resource, _placement, {"labelSelector": deployment.pod_selector})).items
-        if not pods:
-            return
-        labelled = await list_all(client, NODES, Node.from_json, {"labelSelector": label})
-    allowed = {node.name for node in labelled.items} | {node.name for node in labelled.unreadable}
-    if elsewhere := [f"{pod} on {node}" for pod, node in pods if node and node not in allowed]:
-        if deployment.control_plane_label:
-            way_out = "although controlPlaneOnly is on. Delete those pods, so that they are scheduled again"
-        else:
-            way_out = "as this older chart allows. Upgrade it"
-        yield Problem(
-            "PodsOffControlPlane",
-            f"pods of {release} run on Nodes without the label {label} ({listed(elsewhere, 4)}), {way_out}: whoever "
-            "controls such a Node has their token, and can approve any node's certificate",
-        )
-    if not allowed and (problem := no_control_plane_problem(label, [])):
-        yield problem
-
-
-def _placement(pod: Json) -> tuple[str, str] | None:
-    """Its name, and its Node's, if it has one yet. A pod that has ended counts for nothing."""
-    has_ended = (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-    return None if has_ended else (pod["metadata"]["name"], pod["spec"].get("nodeName") or "")
 
 
 async def lease_problem(client: Client, namespace: str) -> Problem | None:

@@ -44,7 +44,7 @@ async def denials(snapshot: Snapshot) -> AsyncIterator[Problem]:
     evaluations = await snapshot.evaluate(map(Request.as_if_pending, refused))
     groups: dict[object, list[tuple[Request, Evaluation, Advice]]] = defaultdict(list)
     for request, evaluation in zip(refused, evaluations, strict=True):
-        advice = advise(evaluation, request)
+        advice = advise(evaluation, request, snapshot.policy_place)
         groups[_reason(request, "Denied"), advice.cause].append((request, evaluation, advice))
     for group in groups.values():
         request, evaluation, _ = group[-1]
