@@ -49,7 +49,7 @@ def _command(verdict: Verdict, example_reason: str) -> click.Command:
     def decide(names: tuple[str, ...], reason: str, yes: bool, output_format: Format, **flags: Any) -> int:
         if output_format.is_data and not yes:
             raise ConfigError(f"-o {output_format} asks no question, so it needs --yes")
-        selection = Selection.of_command(flags)
+        selection = Selection.of_command(flags, approves=verdict is Verdict.APPROVE)
         proposal = inspect_one(selection, partial(_propose, verdict, names, reason))
         if not output_format.is_data:
             _print_proposal(proposal)

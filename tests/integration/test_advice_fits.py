@@ -13,13 +13,13 @@ from tests.support.helm import render
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 POLICY = {"blockedNodes": ["w9"]}
-LINES = {"serving": {"inventory": {"w1": ["w1", "games.example.test"]}}}
+LINES = {"serving": {"inventory": {"w1": ["w1", "games.example.test", "192.0.2.21"]}}}
 
 
 @pytest.fixture
 def command(plane, api, token):
-    api.put_node(node("w1", "w1", "games.example.test"))
-    api.file(serving("w1", "w1", "games.example.test", name="held"))
+    api.put_node(node("w1", "w1", "games.example.test", "192.0.2.21"))
+    api.file(serving("w1", "w1", "games.example.test", "192.0.2.21", name="held"))
     return lambda *arguments: run(*arguments, "--kubeconfig", plane.admin_kubeconfig)
 
 

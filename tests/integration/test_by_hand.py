@@ -122,7 +122,9 @@ def test_a_person_without_the_right_is_told_which_it_is(plane, api, tmp_path):
     api.file(renewal("n1", "one"))
     reader = {"apiGroups": ["certificates.k8s.io"], "resources": ["certificatesigningrequests"], "verbs": ["get"]}
     kubeconfig = plane.kubeconfig(tmp_path / "reader", {"token": rbac.service_account(api, "reader", [reader])})
-    result = approver.run("approve", "one", "--reason=why", "--yes", "--kubeconfig", kubeconfig)
+    result = approver.run(
+        "approve", "one", "--reason=why", "--yes", "--kubeconfig", kubeconfig, "--policy", approver.DEFAULT_POLICY
+    )
     assert (result.returncode, api.state("one")) == (1, "Pending")
     assert "you need the rights to patch certificatesigningrequests/approval" in result.stdout
 

@@ -30,7 +30,7 @@ def fixes(result):
 
 def test_a_machines_fqdn_names_the_node_that_has_its_short_name(run):
     result = run(f"preflight -f maas.yaml {MACHINES} -ojson")
-    assert (result.exit_code, only_cluster(result)["nodes"][0]["verdict"]) == (0, "approve")
+    assert [node["verdict"] for node in only_cluster(result)["nodes"]] == ["approve"]
     assert "MatchedOnlyByAddress" in [problem["kind"] for problem in only_cluster(result)["problems"]]
 
 
@@ -61,7 +61,7 @@ def test_two_nodes_on_one_host_are_named_as_an_honest_case(run):
 
 
 def test_a_load_balancer_may_publish_the_one_worker_that_runs_its_pod(run, tmp_path):
-    assert run("preflight -f lb-one-node.yaml").exit_code == 0
+    assert only_cluster(run("preflight -f lb-one-node.yaml -ojson"))["causes"] == []
     elsewhere = (CASES / "reports/lb-one-node.yaml").read_text().replace("nodeName: worker-1", "nodeName: worker-2")
     (tmp_path / "elsewhere.yaml").write_text(elsewhere)
     (cause,) = only_cluster(run(f"preflight -f {tmp_path}/elsewhere.yaml -ojson"))["causes"]
