@@ -21,7 +21,7 @@ PLAIN = [item for n in (1, 2, 3) for item in (machine(f"w{n}", f"10.0.0.{n}"), n
 @pytest.fixture
 def run(tmp_path):
     def run(command, objects, policy=ON):
-        (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))
+        (tmp_path / "policy.yaml").write_text(yaml.safe_dump({"controlPlaneOnly": False, "policy": policy}))
         arguments = [command, "-f", "-", "--policy", str(tmp_path / "policy.yaml"), "-ojson"]
         return CliRunner().invoke(main, arguments, input=json.dumps(objects), catch_exceptions=False)
 
