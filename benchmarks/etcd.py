@@ -11,8 +11,13 @@ from dev.api import CSRS, NODES
 from dev.controlplane import ControlPlane
 from dev.objects import Json
 from dev.processes import wait_for
+from tests.support.large import SERVICES
 
-_PREFIXES = {CSRS: "/registry/certificatesigningrequests", NODES: "/registry/minions"}
+_PREFIXES = {
+    CSRS: "/registry/certificatesigningrequests",
+    NODES: "/registry/minions",
+    SERVICES: "/registry/services/specs/default",
+}
 _MOST_PUTS, _MOST_BYTES = 128, 1_400_000  # that etcd takes in one transaction
 
 Pair = dict[str, str]  # a key and a value, each in base64

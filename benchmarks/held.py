@@ -16,7 +16,7 @@ from dev.objects import Json, bootstrap, node, serving, x509_request
 from dev.processes import wait_for
 
 MOST_MIB, MOST_DELAY = 200, 5
-JUDGING = 45  # seconds that a flood is given to be judged
+JUDGING = 20  # seconds that a flood is given to be judged
 
 
 def _fill(plane: ControlPlane, model: Json, variants: Iterable[tuple[str, Json]]) -> None:

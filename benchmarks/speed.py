@@ -1,6 +1,7 @@
 """Approvals a second on a backlog, beside the built-in approver."""
 
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
@@ -14,13 +15,19 @@ from dev.controlplane import ControlPlane
 from dev.processes import wait_for
 
 BACKLOG = 2000
+_REFILE_AFTER = 15 * 60  # seconds; a join of 20 minutes is too old
 
 
 class Backlog:
     """Filed through the API once, and put back into etcd, byte for byte, for each run."""
 
     def __init__(self, plane: ControlPlane, kind: str, size: int) -> None:
-        self.plane, self.size = plane, size
+        self.plane, self.kind, self.size = plane, kind, size
+        self._file()
+
+    def _file(self) -> None:
+        plane, kind, size = self.plane, self.kind, self.size
+        self._filed = time.monotonic()
         for path in (NODES, CSRS):
             etcd.load(plane, path, ())
         nodes = {f"node-{n}": (f"node-{n}", f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}") for n in range(1, size + 1)}
@@ -33,6 +40,8 @@ class Backlog:
         self._stored = {path: etcd.dump(plane, path) for path in (NODES, CSRS)}
 
     def put_back(self) -> None:
+        if time.monotonic() - self._filed > _REFILE_AFTER:
+            self._file()
         for path, pairs in self._stored.items():
             etcd.load(self.plane, path, pairs)
 
@@ -71,9 +80,10 @@ def _rates(runs: list[Run]) -> list[float]:
 
 
 def _at_least(least: float, work: str, one: list[Run], other: list[Run]) -> Result:
-    ratio = median(_rates(one)) / median(_rates(other))
-    measured = f"{ratio:.2f} times: {spread(_rates(one))} against {spread(_rates(other))} a second"
-    return Result(work, measured, f"{least} times", ratio >= least)
+    """Each round's two runs follow one another, so their ratio does not depend on how fast the machine was then."""
+    ratios = [first.rate / second.rate for first, second in zip(one, other, strict=True)]
+    measured = f"{spread(ratios, 2)} times: {spread(_rates(one))} against {spread(_rates(other))} a second"
+    return Result(work, measured, f"{least} times", median(ratios) >= least)
 
 
 def throughput(options: Options) -> Iterator[Result]:
@@ -110,7 +120,7 @@ def default_limit(options: Options) -> Iterator[Result]:
 
 
 def scaling(options: Options) -> Iterator[Result]:
-    few, many = options.size(BACKLOG), options.size(10 * BACKLOG)
+    few, many = options.size(BACKLOG), options.size(5 * BACKLOG)
     with rig.fresh_plane() as plane:
         work = {f"{size:,} joins": (rig.ours, Backlog(plane, "bootstrap", size)) for size in (few, many)}
         runs = _in_turns(options.rounds, work)

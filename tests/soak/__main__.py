@@ -12,7 +12,6 @@ from random import Random, randrange
 from dev.programs import MissingProgramError
 from tests.soak.cluster import BrokenPromiseError, Cluster
 from tests.soak.faults import FAULTS
-from tests.soak.traffic import NOTICED
 
 
 def shuffled_for_ever(names, random):
@@ -32,7 +31,7 @@ def soak(cluster, names, seconds, random):
         if cluster.elapsed > seconds:
             break
     cluster.say("no more faults")
-    cluster.traffic.run(NOTICED)
+    cluster.traffic.run(10)
     cluster.settle()
     for kind, number in sorted(cluster.traffic.filed.items()):
         print(f"{number:6} {kind}")

@@ -46,12 +46,12 @@ class Cluster:
         if problems := self.oracle.broken() + exits:
             raise BrokenPromiseError(problems)
 
-    def await_approval(self, names):
+    def await_approval(self, names, within=RECOVERY):
         """While a fault lasts that must not stop honest requests."""
-        deadline = time.monotonic() + RECOVERY
+        deadline = time.monotonic() + within
         while pending := [name for name in names if self.plane.api.state(name) != "Approved"]:
             if time.monotonic() > deadline:
-                raise BrokenPromiseError([f"{name} is pending after {RECOVERY} s" for name in pending])
+                raise BrokenPromiseError([f"{name} is pending after {within} s" for name in pending])
             self.traffic.run(1)
 
     def settle(self):

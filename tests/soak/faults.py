@@ -9,13 +9,19 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
+from benchmarks.rig import peak_mib
 from dev.api import CSRS, NODES
 from dev.objects import bootstrap, node
 from tests.soak.cluster import BrokenPromiseError
-from tests.soak.traffic import NOTICED
 from tests.support import proxy
 from tests.support.etcd_relay import NODES_PREFIX
+from tests.support.large import SERVICES, create, large_csr, large_node, large_service
 from tests.support.unreadable import stored_nested
+
+UNDELAYED = 30  # seconds, for a request that a fault must not hold up; it is half the Retry-After below
+MOST_MIB = 256
+LARGE_OBJECTS = 40
+LARGE_SIZE = 200_000  # This etcd holds JSON, where each character may take six bytes.
 
 
 def cut(cluster, random):
@@ -70,11 +76,43 @@ def throttle(cluster, random):
         cluster.await_approval(cluster.traffic.burst())
 
 
+def _failing_list(resource, cluster, random):
+    """Joins and renewals need no list of Nodes or Services, so they must not wait for one."""
+    code = random.choice([429, 500, 403])
+    cluster.say(f"  with {code}")
+    cluster.settle()
+    mishap = proxy.status(code, retry_after=2 * UNDELAYED if code == 429 else None)
+    with ExitStack() as stack:
+        for replica in cluster.replicas:
+            stack.enter_context(replica.failing(mishap, lambda seen: (seen.verb, seen.resource) == ("list", resource)))
+        cluster.traffic.run(10)
+        cluster.await_approval(cluster.traffic.burst(), within=UNDELAYED)
+        if cluster.leader().process.metric("synced"):
+            raise BrokenPromiseError([f"the leader says that it is synced, while it cannot list {resource}"])
+
+
+def large(cluster, random):
+    """Large objects of one kind are in each list, also in the first lists of a leader that has just started."""
+    path, make = random.choice([(CSRS, large_csr), (NODES, large_node), (SERVICES, large_service)])
+    cluster.say(f"  in {path}")
+    names = [f"forged-large-{cluster.traffic.new_name()}" for _ in range(LARGE_OBJECTS)]
+    for name in names:
+        create(cluster.plane.api, path, make(name, LARGE_SIZE))
+    sigterm(cluster, random)
+    cluster.await_approval(cluster.traffic.burst(), within=60)
+    cluster.settle()
+    for replica in cluster.replicas:
+        if (peak := peak_mib(replica.process)) > MOST_MIB:
+            raise BrokenPromiseError([f"{replica.name} has taken {peak:.0f} MiB"])
+    for name in names:
+        cluster.plane.api.raw("DELETE", f"{path}/{name}")
+
+
 def unreadable(cluster, _):
     """A CSR and a Node that nobody can parse are in each list and each watch."""
     plane, name = cluster.plane, cluster.traffic.new_name()
     with stored_nested(plane, CSRS, bootstrap(name)), stored_nested(plane, NODES, node(name)):
-        cluster.traffic.run(NOTICED)
+        cluster.traffic.run(5)
         forged = plane.api.file(bootstrap(name))
         cluster.await_approval(cluster.traffic.burst())
         if plane.api.state(forged) != "Pending":
@@ -104,7 +142,7 @@ def restore(cluster, random):
     _excuse(cluster, in_flight)  # Their answers are lost, and so is every other trace of them.
     plane.restore(snapshot)
     traffic.abandon_stories()
-    traffic.begin(traffic.after_a_restore(revived, vanished))
+    traffic.after_a_restore(revived, vanished)
     traffic.run(25)
 
 
@@ -152,6 +190,9 @@ FAULTS = {
     "slow-nodes": partial(_lag, [4, 8, 15], lambda seen: seen.resource == "nodes"),
     "lagging-cache": lagging_cache,
     "throttle": throttle,
+    "failing-nodes": partial(_failing_list, "nodes"),
+    "failing-services": partial(_failing_list, "services"),
+    "large": large,
     "unreadable": unreadable,
     "restart": restart,
     "restore": restore,

@@ -5,6 +5,7 @@ import time
 from contextlib import contextmanager
 
 from dev.approver import Approver
+from tests.soak.traffic import RELEASE_AFTER
 from tests.support.proxy import Proxy
 
 
@@ -15,8 +16,11 @@ class Replica:
         self._kubeconfig = plane.kubeconfig(
             plane.folder / f"{name}.kubeconfig", {"token": token}, server=self.proxy.url
         )
+        self._policy = plane.folder / f"{name}.policy.yaml"
+        self._policy.write_text(f"releaseAfterSeconds: {RELEASE_AFTER}\n")
         self._lag = lambda _: 0
         self._mishaps = iter(())
+        self._failure = lambda _: None
         self.proxy.inject(self._forward)
         self.start()
 
@@ -26,7 +30,7 @@ class Replica:
 
     def start(self):
         log = self._folder / f"{self.name}.{len(self.processes)}.log"
-        approver = Approver(log, "--kubeconfig", self._kubeconfig, "--leader-elect")
+        approver = Approver(log, "--kubeconfig", self._kubeconfig, "--policy", self._policy, "--leader-elect")
         self.processes.append(self._cleanup.enter_context(approver))
 
     @contextmanager
@@ -37,6 +41,13 @@ class Replica:
         self._mishaps = iter(())
 
     @contextmanager
+    def failing(self, mishap, applies):
+        """Each request that it applies to meets this fault of the proxy."""
+        self._failure = lambda seen: mishap if applies(seen) else None
+        yield
+        self._failure = lambda _: None
+
+    @contextmanager
     def lagging(self, seconds, applies):
         """Each part of an answer's body is this late, also on watches that are already open. Its headers are not."""
         self._lag = lambda seen: seconds if applies(seen) else 0
@@ -44,7 +55,7 @@ class Replica:
         self._lag = lambda _: 0
 
     async def _forward(self, exchange):
-        if mishap := next(self._mishaps, None):
+        if mishap := self._failure(exchange.seen) or next(self._mishaps, None):
             return await mishap(exchange)
 
         async def late(chunk, _):

@@ -2,6 +2,8 @@
 
 A story is a generator that yields how many seconds to wait. It keeps to its own Nodes and addresses, and changes
 nothing on which a pending request of its own depends. So a request is honest, or forged, in every snapshot that has it.
+
+An approval must rest on reads that began after its request. So a forgery follows at once on the change it defies.
 """
 
 import heapq
@@ -12,12 +14,13 @@ from itertools import count
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from dev import rbac
+from dev import pki, rbac
 from dev.api import NODES, in_parallel
 from dev.controlplane import API_IP, API_NAME
-from dev.objects import bootstrap, node, renewal, serving, x509_request
+from dev.objects import bootstrap, node, node_token, renewal, serving, silent, x509_request
+from tests.support.large import SERVICES
 
-NOTICED = 10.5  # No approval may rest on Nodes that are more than 10 s old.
+RELEASE_AFTER = 3600  # The policy's releaseAfterSeconds. By then, a forged join is too old anyway.
 OUTSIDERS = "outsiders"  # They may file a CSR, and pass no review.
 _NOT_A_NODES = (
     *(API_IP, API_NAME, "kubernetes.default.svc", "10.96.0.10"),
@@ -37,6 +40,7 @@ class Traffic:
     def run(self, seconds):
         """Go on with the stories, and begin two more each second."""
         stories = (self.life, self.plain_forgery, self.taken_name, self.taken_address, self.lost_address)
+        stories += (self.rebuild, self.rival_join, self.service_address)
         for _ in range(round(2 * seconds)):
             self.begin(self._random.choice(stories)())
             end = time.monotonic() + 0.5
@@ -69,13 +73,43 @@ class Traffic:
         time.sleep(0.05)
         self._api.put_node(node(name, name, second_ip))
         yield from self._approval_of(early)
-        self._api.put_node(node(name, name, second_ip, ready="Unknown"))
+        self._api.put_node(silent(node(name, name, second_ip), RELEASE_AFTER + 60))
         yield from self._approved("honest-rejoin", bootstrap(name))
         self._api.put_node(node(name, name, second_ip))
         yield self._random.uniform(0, 5)
         self._api.call("DELETE", f"{NODES}/{name}")
         self._api.put_node(node(heir := self.new_name(), second_ip))
         self._file("honest-serving-with-a-freed-ip", serving(heir, second_ip))
+
+    def rebuild(self):
+        """A worker has just gone silent. Its node token gets its name at once, and no other token does."""
+        name = self.new_name()
+        self._api.put_node(silent(node(name), 0))
+        self._file("forged-join-for-a-silent-node", bootstrap(name, key=pki.new_key()))
+        self._file("forged-join-by-another-nodes-token", bootstrap(self.new_name(), **node_token(name)))
+        yield from self._approved("honest-rebuild", bootstrap(name, key=pki.new_key(), **node_token(name)))
+        self._api.put_node(node(name))
+
+    def rival_join(self):
+        """A second token sees an approved join, and asks for that name before its Node has registered."""
+        name, began = self.new_name(), time.monotonic()
+        yield from self._approved("honest-join", bootstrap(name))
+        if time.monotonic() - began < 60:  # The name is kept for 2 minutes, and a fault may have used them up.
+            rival = bootstrap(name, key=pki.new_key(), username="system:bootstrap:second")
+            self._file("forged-join-for-a-name-in-use", rival)
+            time.sleep(0.2)  # A yield could let a restore come between, and the Node would never register.
+        self._api.put_node(node(name))
+
+    def service_address(self):
+        """A node asks for an IP of its own Node that a load balancer has just been given."""
+        name, ip = self.new_name(), self.new_ip()
+        self._api.put_node(node(name, ip))
+        spec = {"type": "LoadBalancer", "allocateLoadBalancerNodePorts": False, "ports": [{"port": 443}]}
+        self._api.call("POST", SERVICES, {"metadata": {"name": f"in-front-of-{name}"}, "spec": spec})
+        yield self._random.uniform(0, 5)
+        status = {"loadBalancer": {"ingress": [{"ip": ip}]}}
+        self._api.call("PATCH", f"{SERVICES}/in-front-of-{name}/status", {"status": status})
+        self._file("forged-serving-for-a-load-balancers-ip", serving(name, ip))
 
     def plain_forgery(self):
         """Wrong whatever the Nodes say."""
@@ -102,10 +136,9 @@ class Traffic:
         """A token asks for the name of a Node that has just registered, or come back to life."""
         name = self.new_name()
         if self._random.random() < 0.5:
-            self._api.put_node(node(name, ready="Unknown"))
+            self._api.put_node(silent(node(name), RELEASE_AFTER + 60))
             yield self._random.uniform(1, 10)
         self._api.put_node(node(name))
-        yield NOTICED
         self._file("forged-join-for-a-taken-name", bootstrap(name))
 
     def taken_address(self):
@@ -117,7 +150,6 @@ class Traffic:
         self._api.put_node(node(owner, *others))
         yield self._random.uniform(0, 10)
         self._api.put_node(node(owner, *others, address))
-        yield NOTICED
         self._file("forged-serving-for-a-taken-address", serving(thief, address))
 
     def lost_address(self):
@@ -129,13 +161,11 @@ class Traffic:
             self._api.put_node(node(name, name))
         else:
             self._api.call("DELETE", f"{NODES}/{name}")
-        yield NOTICED
         self._file("forged-serving-for-a-lost-ip", serving(name, ip))
 
     def after_a_restore(self, revived, vanished):
         """The restore has brought back one Node, and has taken away another."""
         self._file("honest-join-for-a-vanished-node", bootstrap(vanished))
-        yield NOTICED
         self._file("forged-join-for-a-revived-node", bootstrap(revived))
         self._file("forged-serving-for-a-vanished-node", serving(vanished, vanished))
 
