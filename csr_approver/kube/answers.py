@@ -71,8 +71,8 @@ def check_size(size: int) -> None:
 
 async def read_body(response: aiohttp.ClientResponse) -> bytearray:
     body = bytearray()
-    while chunk := await response.content.readany():
-        body += chunk
+    while not response.content.at_eof():
+        body += await response.content.readany()
         check_size(len(body))
     return body
 

@@ -13,7 +13,6 @@ from urllib.parse import urlencode
 import aiohttp
 from yarl import URL
 
-from csr_approver import __version__
 from csr_approver.kube.answers import (
     FAILURES,
     ApiError,
@@ -43,6 +42,9 @@ _RECOVERY_SECONDS = 60  # after a lost connection or a timeout
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "patch": "PATCH"}
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
+_HEADERS = (("Content-Type", _JSON),)
+_PATCH_HEADERS = (("Content-Type", "application/merge-patch+json"), ("Accept", _METADATA_ONLY))
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Call(NamedTuple):
@@ -186,12 +188,7 @@ class Client:
         max_silence = None if self.fixed_timeout else max_silence
         self.unanswered_since = min(self.unanswered_since, started)
         url = self.server + resource.path(name) + (f"?{urlencode(query)}" if query else "")
-        headers = [
-            ("User-Agent", f"csr-approver/{__version__}"),
-            ("Accept", _METADATA_ONLY if verb == "patch" else _JSON),
-            ("Accept-Encoding", "identity"),
-            ("Content-Type", "application/merge-patch+json" if verb == "patch" else _JSON),
-        ]
+        headers = _PATCH_HEADERS if verb == "patch" else _HEADERS
         try:
             access = await self.credentials.get()
             # `timeout` may be what is left of a Lease, so the wait for credentials counts, and late is never sent.
@@ -202,8 +199,8 @@ class Client:
                 self._session.request(
                     _METHODS[verb],
                     URL(url, encoded=True),
-                    data=None if body is None else json.dumps(body).encode(),
-                    headers=[*headers, *access.headers],
+                    data=None if body is None else aiohttp.BytesPayload(_to_json(body).encode()),
+                    headers=headers + access.headers,
                     ssl=access.tls,
                     timeout=aiohttp.ClientTimeout(
                         connect=min(send_within - waited, _CONNECT_SECONDS),

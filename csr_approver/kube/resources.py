@@ -20,11 +20,16 @@ class Resource(NamedTuple):
         return f"{name} in namespace {self.namespace}" if self.namespace else name
 
     def path(self, name: str = "") -> str:
-        parts = [f"/apis/{self.group}/{self.version}" if self.group else "/api/v1"]
+        path = f"/apis/{self.group}/{self.version}" if self.group else "/api/v1"
         if self.namespace:
-            parts += ["namespaces", quote(self.namespace, safe="")]
-        # A CSR's name is nearly free text.
-        return "/".join(filter(None, [*parts, self.plural, quote(name, safe=""), self.subresource]))
+            path += f"/namespaces/{quote(self.namespace, safe='')}"
+        if self.plural:
+            path += f"/{self.plural}"
+        if name:
+            path += f"/{quote(name, safe='')}"  # A CSR's name is nearly free text.
+        if self.subresource:
+            path += f"/{self.subresource}"
+        return path
 
 
 class Permission(NamedTuple):

@@ -5,19 +5,20 @@ import ssl
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
-from weakref import WeakSet
 
 import aiohttp
 import aiohttp_socks
-from aiohttp.connector import Connection
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
+from csr_approver import __version__
 from csr_approver.kube.auth.kubeconfig import ClusterEntry
 from csr_approver.kube.auth.tls import TlsContext
 from csr_approver.kube.proxy import Proxy, proxy_for
 from csr_approver.kube.reconnect_limit import Server, reconnect_limit
 
 _SOCKS_PORT = 1080
+_HEADERS = {"User-Agent": f"csr-approver/{__version__}", "Accept": "application/json", "Accept-Encoding": "identity"}
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -26,23 +27,27 @@ class _Connector(aiohttp.TCPConnector):
     def __init__(self, proxy: Proxy | None, is_recovering: Callable[[], bool] | None, **options: Any) -> None:
         super().__init__(limit=0, **options)
         self._through, self._is_recovering = proxy, is_recovering
-        self._reported: WeakSet[ssl.SSLObject] = WeakSet()
         self._server = Server()
 
-    async def _create_connection(self, *args: Any, **options: Any) -> Any:
+    async def _create_connection(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> ResponseHandler:
         """aiohttp's hook for subclasses. A cluster that has had no trouble never waits for others."""
         turn = reconnect_limit(asyncio.get_running_loop()).turn(self._server)
         async with turn if self._is_recovering and self._is_recovering() else nullcontext():
-            return await super()._create_connection(*args, **options)
+            connection = await self._open(req, *args, **options)
+        # Through an HTTPS proxy there are two handshakes. The transport has the inner one, which is the server's.
+        tls = connection.transport.get_extra_info("ssl_object") if connection.transport and req.is_ssl() else None
+        if tls and isinstance(req.ssl, TlsContext) and req.ssl.on_certificate:
+            req.ssl.on_certificate(tls.getpeercert(binary_form=True))
+        return connection
 
     def close_idle(self) -> None:
         for connections in self._conns.values():
             for connection, _ in connections:
                 connection.close()
 
-    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
+    async def _open(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> ResponseHandler:
         try:
-            connection = await super().connect(req, *args, **options)
+            return await super()._create_connection(req, *args, **options)
         except aiohttp.ClientHttpProxyError as error:  # Its text has the proxy's password.
             raise ConnectionError(f"{self._through} answered {error.status}") from None
         except (aiohttp.ClientProxyConnectionError, aiohttp.ClientConnectorDNSError) as error:
@@ -55,12 +60,6 @@ class _Connector(aiohttp.TCPConnector):
             raise
         except ssl.SSLCertVerificationError as error:  # The SOCKS connector does not wrap it, as aiohttp does.
             raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from None
-        # Through an HTTPS proxy there are two handshakes. The transport has the inner one, which is the server's.
-        tls = connection.transport.get_extra_info("ssl_object") if connection.transport and req.is_ssl() else None
-        if tls and tls not in self._reported and isinstance(req.ssl, TlsContext) and req.ssl.on_certificate:
-            self._reported.add(tls)
-            req.ssl.on_certificate(tls.getpeercert(binary_form=True))
-        return connection
 
 
 class _SocksConnector(_Connector, aiohttp_socks.ProxyConnector):
@@ -83,6 +82,7 @@ def new_session(
     return aiohttp.ClientSession(
         connector=connector,
         proxy=url,
+        headers=_HEADERS,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         auto_decompress=False,

@@ -38,7 +38,8 @@ class Watch:
             async with self._client.stream("watch", self._resource, query, seconds + _GRACE_SECONDS) as chunks:
                 timer = asyncio.get_running_loop().call_later(STEADY_SECONDS, self._become_steady)
                 try:
-                    await read_events(chunks, self._deliver)
+                    with well_formed(self._resource):
+                        await read_events(chunks, self._deliver)
                 finally:
                     timer.cancel()
         except ApiError as error:
@@ -50,10 +51,9 @@ class Watch:
         self._on_steady()
 
     def _deliver(self, event: Json) -> None:
-        with well_formed(self._resource):
-            kind, item = event["type"], event["object"]
-            if kind == "ERROR":
-                raise from_status(item, 500, 0)
-            if isinstance(event, Outline):
-                item = Outline(item, event.why)
-            self._on_event(kind, item)
+        kind, item = event["type"], event["object"]
+        if kind == "ERROR":
+            raise from_status(item, 500, 0)
+        if isinstance(event, Outline):
+            item = Outline(item, event.why)
+        self._on_event(kind, item)
