@@ -18,7 +18,7 @@ _ASSETS = os.environ.get("KUBEBUILDER_ASSETS")
 KUBERNETES_VERSION = os.environ.get("K8S_VERSION", "1.34.3")
 HAS_SERVICE_CIDRS = int(KUBERNETES_VERSION.split(".")[1]) >= 33
 
-_KUBERNETES = (f"kubernetes-server={KUBERNETES_VERSION}", f"kubernetes-client={KUBERNETES_VERSION}")
+_KUBERNETES = ("kubernetes-server={version}", "kubernetes-client={version}")
 _CONDA = {
     **dict.fromkeys(("kube-apiserver", "kube-controller-manager", "kubectl", "kubelet"), _KUBERNETES),
     **dict.fromkeys(("kube-scheduler", "kube-proxy", "kubeadm"), _KUBERNETES),
@@ -39,11 +39,11 @@ class MissingProgramError(Exception):
 
 
 @cache
-def program(name: str) -> Path:
-    if _ASSETS and (path := Path(_ASSETS, name).absolute()).is_file():
+def program(name: str, kubernetes_version: str = KUBERNETES_VERSION) -> Path:
+    if _ASSETS and kubernetes_version == KUBERNETES_VERSION and (path := Path(_ASSETS, name).absolute()).is_file():
         return path
     if name in _CONDA:
-        return _from_conda(name)
+        return _from_conda(name, kubernetes_version)
     if found := shutil.which(name):
         return Path(found)
     if name in _DEBIAN and shutil.which("apt-get"):
@@ -53,8 +53,8 @@ def program(name: str) -> Path:
     raise MissingProgramError(f"{name} is missing: install it, and put it on PATH")
 
 
-def _from_conda(name: str) -> Path:
-    packages = _CONDA[name]
+def _from_conda(name: str, kubernetes_version: str) -> Path:
+    packages = [package.format(version=kubernetes_version) for package in _CONDA[name]]
     folder = TOOLS / packages[0].replace("=", "-")
 
     def install(folder: Path) -> None:

@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import sys
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from string import Template
 from uuid import uuid4
@@ -13,13 +14,16 @@ import yaml
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from dev.api import CSRS, EVENTS, Api
+from dev.objects import CLIENT_SIGNER
 from dev.processes import Process, output_of, wait_for
 from dev.programs import KUBERNETES_VERSION, program
 from tests.pod.disk import PAUSE_IMAGE, REPOSITORY
 from tests.pod.machine import Machine, Network
 from tests.support.helm import CHART
 
+TOKENS = "system:bootstrap:"
 PATIENCE = 240  # Seconds. Only a test that fails waits so long.
+FIRST_VERSION = os.environ.get("K8S_UPGRADE_FROM", KUBERNETES_VERSION)  # What a new machine has.
 
 
 def until(condition, what):
@@ -56,31 +60,67 @@ class Cluster:
     def boot(self, name):
         folder = self.folder / f"{name}.{uuid4().hex[:4]}"  # A rebuilt machine has the name of the old one.
         self.machines[name] = machine = Machine(name, self._network, folder, self.disk)
-        self._stack.callback(machine.power_off)
+        machine.power_on()
+        self._stack.callback(machine.destroy)
+        machine.install(FIRST_VERSION)
         machine.load_images("pause")
         return machine
 
-    def init(self, machine, settings=""):
-        """`kubeadm init`, from /etc/kubeadm.yaml. `settings` has documents whose keys go into that file."""
+    def boot_for_control_plane(self, name):
+        machine = self.boot(name)
+        machine.load_images(FIRST_VERSION)
+        machine.load_images("ours")
+        return machine
+
+    def init(self, *settings):
+        """Boots cp-1, and runs `kubeadm init` from /etc/kubeadm.yaml, into which the settings' documents are merged."""
+        machine = self.boot_for_control_plane("cp-1")
         self.control_plane, self.url = machine, f"https://{machine.address}:6443"
         self.ca = machine.etc / "kubernetes/pki/ca.crt"
-        machine.load_images("control-plane")
         template = Template((self.disk / "kubeadm.yaml").read_text())
-        usual = template.substitute(version=KUBERNETES_VERSION, etcd=self._etcd)
-        own = {document["kind"]: document for document in yaml.safe_load_all(settings)}
-        documents = (document | own.get(document["kind"], {}) for document in yaml.safe_load_all(usual))
-        (machine.etc / "kubeadm.yaml").write_text(yaml.safe_dump_all(documents))
+        usual = template.substitute(version=FIRST_VERSION, etcd=self._etcd, address=machine.address)
+        documents = {}
+        for document in yaml.safe_load_all("\n---\n".join([usual, *settings])):
+            documents.setdefault(document["kind"], {}).update(document)
+        (machine.etc / "kubeadm.yaml").write_text(yaml.safe_dump_all(documents.values()))
         machine.shell("kubeadm init --config=/etc/kubeadm.yaml")
-        shutil.copy(machine.etc / "kubernetes/admin.conf", self.kubeconfig)
+        self.on_control_plane(
+            "kubectl -n kube-system create serviceaccount tests\n"
+            "kubectl create clusterrolebinding tests --clusterrole=cluster-admin --serviceaccount=kube-system:tests"
+        )
+        self.connect()
 
-        self.kubectl("create serviceaccount tests")
-        self.kubectl("create clusterrolebinding tests --clusterrole=cluster-admin --serviceaccount=kube-system:tests")
-        self.api = Api(self.url, self.ca, self.kubectl("create token tests --duration=24h").strip())
+    def connect(self):
+        """Waits for the API server, with cp-1's admin.conf. Call it again after that server has restarted."""
+        shutil.copy(self.control_plane.etc / "kubernetes/admin.conf", self.kubeconfig)
+        self.api = Api(self.url, self.ca, retried(self.kubectl, "create token tests --duration=24h").strip())
+        until(self.api.is_ready, "the API server")
 
-    def kubeadm_join(self, machine, command=None):
+    def kubeadm_join(self, machine, command=None, flags=""):
         """By default, with a new token."""
         command = command or self.control_plane.shell("kubeadm token create --print-join-command")
-        machine.shell(f"{command.strip()} --ignore-preflight-errors=SystemVerification")
+        machine.shell(f"{command.strip()} {flags} --ignore-preflight-errors=SystemVerification,ImagePull")
+
+    @contextmanager
+    def waiting_join(self, machine):
+        """Gives the name of the request that `kubeadm join` waits for. At the end, that join must succeed."""
+        with ThreadPoolExecutor() as pool:
+            join = pool.submit(self.kubeadm_join, machine)
+            try:
+                (request,) = until(lambda: self.requests(CLIENT_SIGNER, TOKENS), "the kubelet's request")
+                yield request["metadata"]["name"]
+            except BaseException:
+                machine.power_off()  # Or the test would wait until kubeadm gives up.
+                raise
+            join.result()
+
+    def join_control_plane(self, machine, command=None):
+        """The shared keys are copied by hand, since `upload-certs` needs an etcd with TLS."""
+        (machine.etc / "kubernetes/pki").mkdir(parents=True)
+        for pattern in ("ca.*", "sa.*", "front-proxy-ca.*"):
+            for path in self.ca.parent.glob(pattern):
+                shutil.copy(path, machine.etc / "kubernetes/pki")
+        self.kubeadm_join(machine, command, "--control-plane")
 
     def add_pod_network(self, machine):
         machine.add_pod_network(self.kubeconfig)
@@ -95,7 +135,7 @@ class Cluster:
         return self.machines[name]
 
     def remove(self, name):
-        self.machines.pop(name).power_off()
+        self.machines.pop(name).destroy()
         self.kubectl(f"delete node {name} --ignore-not-found")
 
     def shell(self, script):
@@ -104,8 +144,17 @@ class Cluster:
         environment = [f"PATH={':'.join(map(str, folders))}", f"KUBECONFIG={self.kubeconfig}", f"IMAGE={REPOSITORY}"]
         return output_of("env", *environment, "sh", "-ec", script, cwd=self.clone, input="", timeout=600)
 
+    def on_control_plane(self, script):
+        """As root would type it on cp-1."""
+        return self.control_plane.shell(f"export KUBECONFIG=/etc/kubernetes/admin.conf\n{script}")
+
     def kubectl(self, arguments):
         return self.shell(f"kubectl --namespace=kube-system {arguments}")
+
+    def report(self, command):
+        """What this `csr-approver status` says of the cluster, whether or not it finds a problem."""
+        (report,) = json.loads(self.shell(f"{command.strip()} -o json || [ $? = 1 ]"))["clusters"]
+        return report
 
     def run_pod(self, machine, **spec):
         """The name of a new pod in kube-system, which has logged "hello"."""

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from dev.programs import TOOLS, MissingProgramError, program
+from dev.programs import KUBERNETES_VERSION, TOOLS, MissingProgramError, program
 from tests.kubelet import sandbox
-from tests.pod.cluster import Cluster
+from tests.pod.cluster import FIRST_VERSION, Cluster
 from tests.pod.disk import make_disk
 
 DISK = "SANDBOX_MACHINE_DISK"  # It is set only in the sandbox.
 CLUSTER = pytest.StashKey()
+
+# It needs two versions of Kubernetes, which `make test-kubeadm-upgrade` names.
+collect_ignore = ["test_kubeadm_upgrade.py"] if FIRST_VERSION == KUBERNETES_VERSION else []
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,7 +29,7 @@ def pytest_cmdline_main(config):
             for name in ("nft", "/usr/lib/cni/bridge", "buildah"):
                 program(name)
             print("Building the images ...", flush=True)
-            make_disk(disk := Path(folder, "disk"))
+            make_disk(disk := Path(folder, "disk"), {FIRST_VERSION, KUBERNETES_VERSION})
         except MissingProgramError as error:
             raise pytest.UsageError(error) from None
         environment = {DISK: str(disk), "HYPOTHESIS_STORAGE_DIRECTORY": "/run"}  # The checkout is read-only there.

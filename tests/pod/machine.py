@@ -2,15 +2,17 @@
 
 import json
 import shutil
-from ipaddress import ip_network
+from ipaddress import IPv4Address, ip_network
 from pathlib import Path
 from uuid import uuid4
 
 from dev.processes import Process, output_of, wait_for
 from tests.kubelet.sandbox import ip
+from tests.pod.disk import NODE_PROGRAMS
 
 _NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
-_PATH = "/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_HOME = "/var/lib/home"
+_PATH = "/var/lib/bin:/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Network:
@@ -35,24 +37,37 @@ class Network:
 
 
 class Machine:
-    """It runs until `power_off`, which leaves nothing of it but its logs."""
+    """Its /etc, /var/lib and /var/log are folders of the sandbox, so they outlast `power_off`."""
 
     def __init__(self, name, network, folder, disk):
-        self.name, self.user, self._network = name, f"system:node:{name}", network
-        self.etc, self.logs = folder / "etc", folder / "log"
+        self.name, self.user = name, f"system:node:{name}"
+        self.etc, self.lib, self.logs = folder / "etc", folder / "lib", folder / "log"
+        self.address = network.new_address()
+        self._network, self._folder, self._disk = network, folder, disk
         self.logs.mkdir(parents=True)
+        for name in ("bin", "home"):
+            (self.lib / name).mkdir(parents=True)
         self._write_etc()
 
-        command = ["unshare", *_NAMESPACES, "--mount-proc", "--fork", "--kill-child", disk / "init", folder, disk]
-        self._process = Process(command, self.logs / "containerd.log", {"PATH": _PATH})
-        self._process.wait_for(lambda: "containerd successfully booted" in self._process.output, name, timeout=120)
+    def power_on(self):
+        log = self.logs / "containerd.log"
+        log.write_text("")
+        init = [self._disk / "init", self._folder, self._disk]
+        command = ["unshare", *_NAMESPACES, "--mount-proc", "--fork", "--kill-child", *init]
+        self._process = Process(command, log, {"PATH": _PATH})
+        self._process.wait_for(lambda: "containerd successfully booted" in log.read_text(), self.name, timeout=120)
         pid = self._process.popen.pid
         self._init = int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
         self._cable = f"veth{self._init}"
-        ip(f"link add {self._cable} master {network.bridge} up type veth peer name eth0 netns {self._init}")
+        ip(f"link add {self._cable} master {self._network.bridge} up type veth peer name eth0 netns {self._init}")
         self.shell("ip link set lo up; ip link set eth0 up; echo 1 > /proc/sys/net/ipv4/ip_forward")
-        self.take_new_address()
+        self._configure_address()
+
+        if (self.lib / "kubelet/config.yaml").exists():
+            self.shell("systemctl start kubelet")
+        if (self.etc / "kube-proxy.conf").exists():
+            self.shell("systemctl start kube-proxy")
 
     def power_off(self):
         if self._process.popen.poll() is None:
@@ -60,19 +75,30 @@ class Machine:
             self._process.kill()
             wait_for(lambda: not Path(f"/proc/{self._init}").exists(), f"the end of {self.name}", timeout=120)
 
+    def destroy(self):
+        """Only its logs and /etc are left. The rest would take memory."""
+        self.power_off()
+        shutil.rmtree(self.lib, ignore_errors=True)
+
     def shell(self, script):
         """As root would type it there. It must succeed."""
         enter = ["nsenter", f"--target={self._init}", *_NAMESPACES]
-        return output_of(*enter, "env", "-i", f"PATH={_PATH}", "HOME=/run", "sh", "-ec", script, timeout=600)
+        environment = ["env", "-i", f"--chdir={_HOME}", f"PATH={_PATH}", f"HOME={_HOME}"]
+        return output_of(*enter, *environment, "sh", "-ec", script, timeout=600)
 
-    def path(self, path):
-        return Path(f"/proc/{self._init}/root{path}")
+    def install(self, version, programs=NODE_PROGRAMS):
+        """As a package manager would. It restarts nothing."""
+        for name in programs:
+            self.shell(f"ln --symbolic --force /opt/{version}/{name} /var/lib/bin/")
+
+    def await_in_kubelet_log(self, text):
+        log = self.logs / "kubelet.log"
+        wait_for(lambda: log.exists() and text in log.read_text(errors="replace"), f"{text!r} in {log}", timeout=120)
 
     def take_new_address(self):
         """The kubelet is not told: it goes by the default route."""
         self.address = self._network.new_address()
-        self.shell(f"ip -4 address flush eth0; ip address add {self.address}/24 dev eth0")
-        self.shell(f"ip route add default via {self._network.gateway}")
+        self._configure_address()
 
     def load_images(self, archive):
         self.shell(f"ctr --namespace=k8s.io images import /opt/{archive}-images.tar")
@@ -86,6 +112,12 @@ class Machine:
         (self.etc / "cni/net.d/pods.conflist").write_text(json.dumps(network))
         shutil.copy(kubeconfig, self.etc / "kube-proxy.conf")
         self.shell("systemctl start kube-proxy")
+
+    def _configure_address(self):
+        # The MAC address follows from the IP, so that the neighbours' ARP entries are still right after a reboot.
+        self.shell(f"ip link set eth0 address 02:00:{IPv4Address(self.address).packed.hex(':')}")
+        self.shell(f"ip -4 address flush eth0; ip address add {self.address}/24 dev eth0")
+        self.shell(f"ip route add default via {self._network.gateway}")
 
     def _write_etc(self):
         self.etc.mkdir()

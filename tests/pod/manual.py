@@ -6,9 +6,9 @@ from dev.programs import ROOT
 
 
 def section(page, heading):
-    """The text under the first heading that starts so."""
+    """The text from the first heading that starts so, up to the next of the second level."""
     text = (ROOT / page).read_text()
-    return re.search(rf"^## {re.escape(heading)}.*?(?=^## |\Z)", text, re.DOTALL | re.MULTILINE)[0]
+    return re.search(rf"^##? {re.escape(heading)}.*?(?=^## |\Z)", text, re.DOTALL | re.MULTILINE)[0]
 
 
 def blocks(page, heading, language="sh"):

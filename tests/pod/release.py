@@ -1,5 +1,6 @@
 """The chart's release in a cluster, and what the tests ask of its pods."""
 
+import re
 from contextlib import contextmanager
 from uuid import uuid4
 
@@ -8,9 +9,9 @@ import yaml
 
 from dev import objects
 from dev.api import CSRS, LEASE, NODES, Api, state
-from tests.pod.cluster import PATIENCE, retried, until
+from tests.pod.cluster import PATIENCE, TOKENS, retried, until
 
-TOKENS = "system:bootstrap:"
+_APPROVERS = {"Auto approving": "kube-controller-manager", "csr-approver recognized": "csr-approver"}
 INVALID = {"policy": {"serving": {"dnsNames": ["("]}}}
 
 
@@ -20,16 +21,18 @@ def allowing(domain):
 
 
 def approver_of(csr):
-    """By the manager that the API server recorded for the approval."""
-    (manager,) = (
-        entry["manager"] for entry in csr["metadata"]["managedFields"] if entry.get("subresource") == "approval"
-    )
-    return manager
+    """By how the approval's message starts."""
+    (condition,) = csr["status"]["conditions"]
+    return _APPROVERS[" ".join(condition["message"].split()[:2])]
 
 
 class Release:
     def __init__(self, cluster):
-        self._cluster, self._api = cluster, cluster.api
+        self._cluster = cluster
+
+    @property
+    def _api(self):
+        return self._cluster.api
 
     def apply(self, values=None, flags="", chart="charts/csr-approver"):
         """Installs or upgrades it, and keeps the values as my-values.yaml."""
@@ -43,8 +46,20 @@ class Release:
         self._cluster.shell("helm uninstall csr-approver -n kube-system --ignore-not-found")
         until(lambda: not self.pods(), "the pods to end")
 
+    def break_pods(self):
+        """As when the image is gone from the registry. The next upgrade repairs it."""
+        self.apply(flags="--set image.tag=gone --set image.repository=localhost/csr-approver")
+        self._cluster.kubectl("delete replicasets -lapp.kubernetes.io/name=csr-approver --cascade=foreground")
+        until(lambda: self.pods() and not self.ready_pods(), "pods that cannot start")
+
+    def objects(self):
+        """The names of those that an uninstall must remove."""
+        kinds = "deployments,services,configmaps,clusterroles"
+        kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
+        return self._cluster.kubectl(f"get {kinds} -lapp.kubernetes.io/name=csr-approver -oname")
+
     def pods(self):
-        pods = self._api.items("/api/v1/namespaces/kube-system/pods?labelSelector=app.kubernetes.io/name=csr-approver")
+        pods = self._api.items("/api/v1/pods?labelSelector=app.kubernetes.io/name=csr-approver")
         return {pod["metadata"]["name"]: pod for pod in pods}
 
     def nodes(self):
@@ -73,6 +88,23 @@ class Release:
         """The Lease's holder, whose identity starts with its host name."""
         return self._api.call("GET", LEASE)["spec"].get("holderIdentity", "").split("_")[0]
 
+    def problems(self):
+        """The messages of `status`, by their kind."""
+        problems = self._cluster.report("csr-approver status")["problems"]
+        by_kind = {problem["kind"]: problem["message"] for problem in problems}
+        assert len(by_kind) == len(problems), problems
+        return by_kind
+
+    def await_problems(self, *kinds):
+        """Until `status` reports these and no others."""
+
+        def check():
+            problems = self.problems()
+            assert problems.keys() == set(kinds), problems
+            return problems
+
+        return retried(check)
+
     @contextmanager
     def request_in(self, domain):
         """The serving request of a Node in this domain, which has no machine."""
@@ -92,6 +124,12 @@ class Release:
             self._cluster.shell("csr-approver status")
 
 
+def command_in(message):
+    """The one command that it tells the reader to run."""
+    (command,) = re.findall(r"`((?:kubectl|csr-approver|helm) [^`]+)`", message)
+    return command
+
+
 def assert_logs_fail(cluster, machine, pod):
     """Because the kubelet's serving request is pending."""
     requests = until(lambda: cluster.requests(objects.SERVING_SIGNER, machine.user), "the kubelet's request")
@@ -105,16 +143,31 @@ def await_logs(cluster, pod):
 
 
 def joins_approved_by(cluster):
-    return list(map(approver_of, cluster.requests(objects.CLIENT_SIGNER, TOKENS)))
+    joins = cluster.requests(objects.CLIENT_SIGNER, TOKENS)
+    return [approver_of(join) for join in joins if state(join).startswith("Approved")]
+
+
+def ask_with_a_token(cluster, node, token=None):
+    """The name of a join that no kubelet filed. By default, it has a new token."""
+    token = token or cluster.control_plane.shell("kubeadm token create").strip()
+    return Api(cluster.url, cluster.ca, token).call("POST", CSRS, objects.bootstrap(node))["metadata"]["name"]
+
+
+def await_the_gates_refusal(cluster, name):
+    until(lambda: any(name in line and "denied request" in line for line in _built_in_log(cluster)), "its attempt")
 
 
 def assert_a_token_is_refused(cluster, node, reason):
-    """Both by us, and to the built-in approver. kubeadm would not ask, so this files the request as a thief would."""
-    thief = Api(cluster.url, cluster.ca, cluster.control_plane.shell("kubeadm token create").strip())
-    csr = objects.bootstrap(node)
-    name = thief.call("POST", CSRS, csr)["metadata"]["name"]
-    until(lambda: any(name in line and "denied request" in line for line in _built_in_log(cluster)), "its attempt")
+    """Both by us, and to the built-in approver."""
+    name = ask_with_a_token(cluster, node)
+    await_the_gates_refusal(cluster, name)
     cluster.await_hold(name, reason)
+    cluster.api.call("DELETE", f"{CSRS}/{name}")
+
+
+def assert_the_built_in_approver_lets_in(cluster, node):
+    name = ask_with_a_token(cluster, node)
+    assert approver_of(cluster.await_issue(name)) == "kube-controller-manager"
     cluster.api.call("DELETE", f"{CSRS}/{name}")
 
 

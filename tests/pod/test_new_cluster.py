@@ -11,14 +11,18 @@ from dev.discovery import put_cluster, put_secret
 from dev.objects import SERVING_SIGNER
 from tests.pod.cluster import retried, until
 from tests.pod.disk import RELEASED_VERSION
-from tests.pod.manual import block, blocks
+from tests.pod.manual import block, blocks, quoted
 from tests.pod.release import (
     INVALID,
     Release,
     allowing,
+    ask_with_a_token,
     assert_a_token_is_refused,
     assert_logs_fail,
+    assert_the_built_in_approver_lets_in,
     await_logs,
+    await_the_gates_refusal,
+    command_in,
     joins_approved_by,
 )
 from tests.support.helm import CHART
@@ -36,8 +40,8 @@ def write_the_guides_values(cluster):
 @pytest.fixture(scope="module")
 def cluster(cluster):
     """The guide's steps, after a dry run."""
-    machine = cluster.boot("cp-1")
-    cluster.init(machine, block(GUIDE, "1.", "yaml"))
+    cluster.init(block(GUIDE, "1.", "yaml"))
+    machine = cluster.control_plane
     release = Release(cluster)
 
     cluster.kubectl(f"label node cp-1 {LABEL}-")
@@ -120,23 +124,19 @@ def test_nodes_join_after_an_uninstall_and_the_last_release_upgrades_by_the_chan
     cluster.kubectl("delete csr --all")
     cluster.shell(blocks("docs/installation.md", "Uninstall")[0])
     until(lambda: not release.pods(), "the pods to end")
-    kinds = "all,configmaps,clusterroles,validatingadmissionpolicies,validatingadmissionpolicybindings"
-    assert cluster.kubectl(f"get {kinds} -lapp.kubernetes.io/name=csr-approver -oname") == ""
+    assert release.objects() == ""
     worker = cluster.worker("worker-2")
     assert joins_approved_by(cluster) == ["kube-controller-manager"]
     pod = cluster.run_pod(worker)
     assert_logs_fail(cluster, worker, pod)
 
-    for machine in cluster.machines.values():
-        machine.load_images("released")
+    cluster.control_plane.load_images("released")
     release.apply(allowing("one"), chart=cluster.disk / "released/charts/csr-approver")
     assert f"csr-approver {RELEASED_VERSION} is starting" in await_logs(cluster, min(release.await_rollout()))
-    assert release.nodes() != {"cp-1"}
     assert await_logs(cluster, pod) == "hello\n"
 
     assert "No problem found" in cluster.shell(blocks("CHANGELOG.md", __version__)[0])
     assert f"csr-approver {__version__} is starting" in await_logs(cluster, min(release.await_rollout()))
-    assert release.nodes() == {"cp-1"}
     release.assert_allows_only("one")
     assert_a_token_is_refused(cluster, "worker-2", "NodeIsLive")
 
@@ -163,3 +163,68 @@ def test_it_discovers_the_cluster_that_runs_it_and_waits_for_the_kubelets_machin
     assert "team-a/blue: 0 pending CSRs" in cluster.shell("csr-approver status --deployed")
     assert {release.container(pod)["restartCount"] for pod in pods} == {0}
     rbac.revoke_review(cluster.api, "selfnodeserver", "system:nodes")
+
+
+def test_a_kubelet_that_restarts_while_it_joins_gets_in_by_itself(cluster):
+    release, worker = Release(cluster), cluster.boot("late-1")
+    release.apply({"policy": {"bootstrap": {"nodeNames": ["worker-[0-9]+"]}}})
+    release.await_rollout()
+    cluster.kubectl("delete csr --all")
+    with cluster.waiting_join(worker) as first:
+        worker.shell("systemctl stop kubelet")  # While its request is held, so that it never sees the certificate.
+        release.apply()
+        cluster.await_issue(first)
+        worker.shell("systemctl start kubelet")
+        (second,) = until(lambda: cluster.api.states().keys() - {first}, "a request with a new key")
+        cluster.await_hold(second, "JoinInProgress")
+    assert joins_approved_by(cluster) == ["csr-approver", "csr-approver"]
+
+
+def test_with_the_readmes_serving_only_install_joins_do_not_wait_for_the_pods(cluster):
+    release = Release(cluster)
+    release.apply(flags=quoted("README.md", "csr-approver", "-f charts/"))
+    release.await_rollout()
+    with release.request_in("example") as request:
+        cluster.await_issue(request)
+    cluster.kubectl("scale deployment csr-approver --replicas=0")
+    until(lambda: not release.pods(), "the pods to end")
+    assert_the_built_in_approver_lets_in(cluster, "worker-9")
+
+
+def test_a_gate_whose_release_is_gone_is_reported_and_removed(cluster):
+    release = Release(cluster)
+    release.uninstall()
+    cluster.kubectl("delete csr --all")
+    cluster.kubectl("create namespace gone")
+    cluster.shell("helm install csr-approver charts/csr-approver -n gone --set image.repository=$IMAGE")
+    cluster.kubectl("delete namespace gone")
+    await_the_gates_refusal(cluster, request := ask_with_a_token(cluster, "worker-8"))
+
+    command = command_in(release.await_problems("ReleaseGone")["ReleaseGone"])
+    cluster.shell("csr-approver --once || [ $? = 2 ]")  # It must not judge by the defaults.
+    assert cluster.api.state(request) == "Pending"
+    cluster.shell(command)
+    assert_the_built_in_approver_lets_in(cluster, "worker-9")
+
+    cluster.shell(block("docs/guides/recovery.md", "The release is gone"))
+    assert release.objects() == ""
+
+
+def test_where_no_node_can_run_the_pods_the_first_one_joins_and_then_the_gate_closes(cluster):
+    """As under a hosted control plane at zero workers: here, a taint keeps the pods off the control plane."""
+    release = Release(cluster)
+    for name in cluster.machines.keys() - {"cp-1"}:
+        cluster.remove(name)
+    cluster.kubectl("delete csr --all")
+    release.apply({"controlPlaneOnly": False})
+    until(lambda: "untolerated taint" in str(release.pods()), "the scheduler to find no Node")
+
+    worker = cluster.boot("worker-3")
+    worker.load_images("ours")
+    cluster.kubeadm_join(worker)
+    cluster.add_pod_network(worker)
+    assert joins_approved_by(cluster) == ["kube-controller-manager"]
+    release.await_rollout()
+    assert release.nodes() == {"worker-3"}
+    assert_a_token_is_refused(cluster, "worker-3", "NodeIsLive")
+    assert "2 Well" in retried(cluster.shell, "csr-approver certificates")

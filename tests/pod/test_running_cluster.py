@@ -5,53 +5,46 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from csr_approver import __version__
 from dev import objects
 from dev.api import NODES
 from dev.discovery import put_secret
-from dev.objects import CLIENT_SIGNER, SERVING_SIGNER
-from tests.pod.cluster import retried, until
-from tests.pod.disk import REPOSITORY
+from dev.objects import SERVING_SIGNER
+from tests.pod.adoption import INSTALL, adopt
+from tests.pod.cluster import PATIENCE, retried, until
+from tests.pod.disk import PAUSE_IMAGE
 from tests.pod.manual import block, blocks, quoted
-from tests.pod.release import TOKENS, Release, assert_a_token_is_refused, await_logs, joins_approved_by
+from tests.pod.rebuilding import GUIDE as REBUILD
+from tests.pod.rebuilding import rebuild
+from tests.pod.release import (
+    Release,
+    ask_with_a_token,
+    assert_a_token_is_refused,
+    assert_the_built_in_approver_lets_in,
+    await_logs,
+    await_the_gates_refusal,
+    command_in,
+    joins_approved_by,
+)
 
 SUBNET = "192.0.2.0/24"
-README = ("README.md", "Adopt it")
-CANNOT_JOIN = "docs/guides/node-cannot-join.md"
+PODS_DOWN = ("docs/guides/recovery.md", "csr-approver's pods are down")
 COMPROMISED = "docs/guides/compromised-node.md"
 
 
 @pytest.fixture(scope="module")
 def cluster(cluster):
-    """The README's steps, on a cluster that kubeadm made with its defaults."""
-    cluster.init(cluster.boot("cp-1"))
+    """The README's steps, after a first try with an image that does not exist."""
+    cluster.init()
     cluster.add_pod_network(cluster.control_plane)
     with ThreadPoolExecutor() as pool:
         list(pool.map(cluster.worker, ["worker-1", "worker-2"]))
 
-    build, install, check_certificates, check_logs = blocks(*README)
-    assert f"IMAGE={REPOSITORY} " in build  # There is no Docker here, and the machines have that image already.
-    assert f"docker push $IMAGE:{__version__}" in build
-    assert "3 approve" in cluster.shell(install)
-    with pytest.raises(RuntimeError, match="3 NotAsking"):
-        cluster.shell(check_certificates)
+    with pytest.raises(RuntimeError, match="has been uninstalled"):
+        cluster.shell(f"IMAGE=localhost/mistyped\n{INSTALL.strip()} --timeout=10s")
+    assert Release(cluster).objects() == ""
+    assert_the_built_in_approver_lets_in(cluster, "worker-9")
 
-    setting = quoted(*README, "serverTLSBootstrap")
-    for machine in cluster.machines.values():
-        machine.shell(f"echo '{setting}' >> /var/lib/kubelet/config.yaml; systemctl restart kubelet")
-    path = "/api/v1/namespaces/kube-system/configmaps/kubelet-config"
-    cluster.api.call("PATCH", path, {"data": {"kubelet": cluster.api.call("GET", path)["data"]["kubelet"] + setting}})
-    retried(cluster.shell, check_certificates)
-
-    flag = quoted(*README, "--kubelet-certificate-authority")
-    cluster.control_plane.shell(
-        f"sed '/- kube-apiserver$/a\\    - {flag}' /etc/kubernetes/manifests/kube-apiserver.yaml > /etc/new.yaml\n"
-        "mv /etc/new.yaml /etc/kubernetes/manifests/kube-apiserver.yaml"
-    )
-    retried(cluster.kubectl, f"get pod kube-apiserver-cp-1 -oyaml | grep -e {flag}")
-    assert f"csr-approver {__version__} is starting" in retried(cluster.shell, check_logs)
-    # A restarted kubelet reports its pods as not ready, until it has probed them again.
-    assert "No problem found" in retried(cluster.shell, "csr-approver status")
+    adopt(cluster)
     return cluster
 
 
@@ -86,6 +79,8 @@ def test_two_confined_pods_run_on_the_control_plane_alone_and_hand_over(cluster,
     assert cluster.kubectl(f"exec {leader} -- id -u") == "65532\n"
     with pytest.raises(RuntimeError, match="Read-only file system"):
         cluster.kubectl(f"exec {leader} -- touch /var/tmp/file")  # Its mode lets anyone write.
+    temporary_file = "import tempfile; print(tempfile.NamedTemporaryFile().name)"  # Client keys pass through one.
+    assert cluster.kubectl(f"exec {leader} -- python3 -c '{temporary_file}'").startswith("/dev/shm/")
     status = cluster.kubectl(f"exec {leader} -- csr-approver status")
     assert "/etc/csr-approver/policy/policy.yaml" in status
     assert "No problem found" in status
@@ -124,51 +119,75 @@ def test_a_node_whose_ip_changes_heals(cluster, release):
     assert "Well" in retried(cluster.shell, "csr-approver certificates worker-1")
 
 
-def test_a_rebuilt_node_joins_again_by_the_guide_and_we_approve_it(cluster, release):
-    cluster.machines["worker-1"].power_off()
+def test_a_rebuilt_node_joins_with_a_node_token_by_the_guide_and_a_deleted_tokens_request_does_not(cluster, release):
+    token = cluster.control_plane.shell("kubeadm token create").strip()
+    old_request = ask_with_a_token(cluster, "worker-1", token)
+    cluster.await_hold(old_request, "NodeIsLive")
+    cluster.control_plane.shell(f"kubeadm token delete {token}")
+
+    cluster.machines["worker-1"].destroy()
     worker = cluster.boot("worker-1")
     with pytest.raises(RuntimeError, match='a Node with name "worker-1" and status "Ready" already exists'):
         cluster.kubeadm_join(worker)
-    assert joins_approved_by(cluster) == []
+    worker.shell(quoted(*REBUILD, "kubeadm reset") + " --force")
 
-    prepare, check = blocks(CANNOT_JOIN, "Rebuild a node")
-    printed = cluster.control_plane.shell(f"export KUBECONFIG=/etc/kubernetes/admin.conf\n{prepare}")
-    worker.shell(quoted(CANNOT_JOIN, "Rebuild a node", "kubeadm reset") + " --force")
-    cluster.kubeadm_join(worker, printed.splitlines()[-1])
+    rebuild(cluster, worker, cluster.kubeadm_join)  # It also gets a serving certificate, by the README's ConfigMap.
+    assert cluster.api.state(old_request) == "Denied"
     assert joins_approved_by(cluster) == ["csr-approver"]
-    cluster.add_pod_network(worker)
-    assert "Well" in retried(cluster.shell, check)
     assert await_logs(cluster, cluster.run_pod(worker)) == "hello\n"
 
 
-def test_with_the_pods_down_a_join_waits_until_it_is_let_in_by_the_guide(cluster, release):
-    cluster.kubectl("scale deployment csr-approver --replicas=0")
+def test_with_the_pods_down_a_join_says_why_it_waits_and_is_let_in_by_the_guide(cluster, release):
+    once, describe, _, _ = blocks(*PODS_DOWN)
     worker = cluster.boot("worker-3")
-    until(lambda: not release.pods(), "the pods to end")
-    once = block(CANNOT_JOIN, "If the controller is not running")
-    with ThreadPoolExecutor() as pool:
-        join = pool.submit(cluster.kubeadm_join, worker)
-        until(lambda: cluster.requests(CLIENT_SIGNER, TOKENS), "the kubelet's request")
-        try:
-            with pytest.raises(RuntimeError, match=once.strip()):
-                cluster.shell("csr-approver status --node worker-3")
-            assert not join.done()
-        finally:
-            cluster.shell(once)
-        join.result()
+    release.break_pods()
+    with cluster.waiting_join(worker) as request:
+        worker.await_in_kubelet_log("Joins to this cluster are approved by csr-approver")
+        command = command_in(release.await_problems("NoPodReady")["NoPodReady"])
+        assert command.startswith(once.strip())
+        retried(cluster.shell, f"{describe.strip()} | grep ErrImage")
+        assert cluster.api.state(request) == "Pending"
+        cluster.shell(command)
     assert joins_approved_by(cluster) == ["csr-approver"]
 
     until(lambda: cluster.requests(SERVING_SIGNER, worker.user), "its serving request")
     cluster.shell(once)
     assert "Well" in retried(cluster.shell, "csr-approver certificates worker-3")
     cluster.remove("worker-3")
-    cluster.kubectl("scale deployment csr-approver --replicas=2")
 
 
-def test_a_blocked_node_is_locked_out_by_the_guide(cluster, release):
+def test_with_the_pods_down_the_guides_last_resort_lets_a_join_in(cluster, release):
+    _, _, remove_gate, restore_gate = blocks(*PODS_DOWN)
+    worker = cluster.boot("worker-4")
+    release.break_pods()
+    with cluster.waiting_join(worker) as request:
+        await_the_gates_refusal(cluster, request)
+        cluster.shell(remove_gate)
+        worker.shell(quoted(*PODS_DOWN, "systemctl restart"))
+    assert set(joins_approved_by(cluster)) == {"kube-controller-manager"}
+
+    cluster.shell(restore_gate)
+    assert_a_token_is_refused(cluster, "worker-1", "NodeIsLive")
+    cluster.remove("worker-4")
+
+
+def run_daemon_set(cluster, machine, **spec):
+    """The name of its one pod."""
+    labels = {"app": "daemon"}
+    spec |= {"nodeSelector": {"kubernetes.io/hostname": machine.name}}
+    spec |= {"containers": [{"name": "daemon", "image": PAUSE_IMAGE, "imagePullPolicy": "Never"}]}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    daemon_set = {"metadata": {"name": "daemon"}, "spec": {"selector": {"matchLabels": labels}, "template": template}}
+    cluster.api.call("POST", "/apis/apps/v1/namespaces/kube-system/daemonsets", daemon_set)
+    cluster.kubectl(f"rollout status daemonset/daemon --timeout={PATIENCE}s")
+    return retried(cluster.kubectl, "get pods -lapp=daemon -ojsonpath={.items[0].metadata.name}")
+
+
+def test_a_node_is_locked_out_by_the_guide_despite_its_finalizers(cluster, release):
     worker = cluster.worker("worker-2")
     put_secret(cluster.api, "kube-system", "password", {"password": "secret"})
     pod = cluster.run_pod(worker, imagePullSecrets=[{"name": "password"}])
+    daemon = run_daemon_set(cluster, worker, imagePullSecrets=[{"name": "password"}])
 
     def as_node(arguments):
         return worker.shell(f"kubectl --kubeconfig=/etc/kubernetes/kubelet.conf --namespace=kube-system {arguments}")
@@ -186,6 +205,9 @@ def test_a_blocked_node_is_locked_out_by_the_guide(cluster, release):
     )
     for write in writes:
         as_node(f"{write} --dry-run=server")
+    finalizer = """--type=merge --patch='{"metadata": {"finalizers": ["example.test/keep"]}}'"""
+    for target in ("node/worker-2", f"pod/{pod} --subresource=status", f"pod/{daemon} --subresource=status"):
+        assert "example.test/keep" in as_node(f"patch {target} {finalizer} -oyaml")
 
     (cluster.clone / "my-values.yaml").write_text(block(COMPROMISED, "1.", "yaml"))
     cluster.shell(block(COMPROMISED, "1."))
@@ -200,12 +222,12 @@ def test_a_blocked_node_is_locked_out_by_the_guide(cluster, release):
 
     remove, check = blocks(COMPROMISED, "3.")
     cluster.shell(remove)
+    assert "worker-2" not in cluster.shell(check)
     assert_refused("get secret password", by="no relationship found")
     as_node("get services")
-    log = worker.logs / "kubelet.log"
-    log.write_text("")
+    (worker.logs / "kubelet.log").write_text("")
     worker.shell("systemctl restart kubelet")
-    until(lambda: "Unable to register node" in log.read_text(), "the kubelet's attempt")
+    worker.await_in_kubelet_log("Unable to register node")
     assert_refused("create -f /etc/node.yaml", by="blocked-nodes")
     assert "worker-2" not in cluster.shell(check)
     assert "No problem found" in retried(cluster.shell, "csr-approver status")

@@ -8,6 +8,7 @@ skipPhases: [addon/coredns, addon/kube-proxy]
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$version
+controlPlaneEndpoint: $address:6443
 imageRepository: localhost/k8s
 etcd:
   external: {endpoints: ["$etcd"]}
