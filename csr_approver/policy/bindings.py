@@ -23,16 +23,20 @@ class Binding(NamedTuple):
     policy_name: str
     denies: bool  # and does not only warn or audit
     refuses: frozenset[str]  # for the gate: the recognizers whose requests the built-in approver may not approve
-    parameter: str  # what keeps the gate closed: "Node" or "Pod". With "", it is always closed.
+    selector: str  # of the Nodes or pods that keep the gate closed; empty if it is always closed
+    pod_namespace: str  # if those are pods
     runs_elsewhere: bool  # with rbac.only, which puts neither pods nor a policy into this cluster
 
     @classmethod
     def from_json(cls, binding: Json) -> Self:
         metadata, spec = binding["metadata"], binding["spec"]
         labels, annotations = metadata["labels"], metadata.get("annotations") or {}
-        parameter = ""
-        if reference := spec.get("paramRef"):
-            parameter = "Pod" if reference.get("namespace") else "Node"
+        parameter = spec.get("paramRef") or {}
+        selector = parameter.get("selector") or {}
+        terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+        terms += [
+            expression["key"] for expression in selector.get("matchExpressions", ())
+        ]  # The chart has only Exists.
         return cls(
             name=metadata["name"],
             instance=labels.get("app.kubernetes.io/instance", ""),
@@ -41,7 +45,8 @@ class Binding(NamedTuple):
             policy_name=spec["policyName"],
             denies="Deny" in spec["validationActions"],
             refuses=frozenset(annotations.get("csr-approver/refuses", "").split(",")),
-            parameter=parameter,
+            selector=",".join(terms),
+            pod_namespace=parameter.get("namespace", ""),
             runs_elsewhere=annotations.get("csr-approver/runs-elsewhere") == "true",
         )
 

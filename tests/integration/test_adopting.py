@@ -143,11 +143,12 @@ def test_the_commands_work_beside_the_release_before_this_one(api, plane):
         assert cluster["upgrade"][0].startswith("The installed release is 0.3.0, and the verdicts above")
         assert "while the built-in approver grants joins" not in cluster["leftOpen"]["bootstrapToken"][0]
         no_pods = Report("--kubeconfig", plane.admin_kubeconfig)
-        assert "keeps the built-in approver from them. " in no_pods.said("NoPodReady")
+        assert "Joins wait, because" in no_pods.said("NoPodReady")
         assert "AdmissionPolicyMissing" not in no_pods.kinds
 
         code, cluster = install(CHART)
         assert (code, cluster["problems"], cluster["upgrade"]) == (0, [], [])
+        assert "The gate opens then" in cluster["leftOpen"]["bootstrapToken"][0]
         plane.kubectl("delete", "clusterrolebindings", "-lapp.kubernetes.io/instance=old")
         rbac.await_review(api, "selfnodeserver", "system:nodes", allowed=False)
         assert [problem["kind"] for problem in preflight(plane.admin_kubeconfig)[1]["problems"]] == [

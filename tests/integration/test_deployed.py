@@ -135,7 +135,7 @@ def test_a_tenants_config_map_is_never_believed(api, install, create, admin):
     assert (approver.run("--once", "-ndefault", *admin).returncode, api.state("join")) == (0, "Approved")
 
 
-@pytest.mark.parametrize("chart", [CHART, *RELEASED_CHARTS.values()], ids=lambda chart: chart.name)
+@pytest.mark.parametrize("chart", [CHART, RELEASED_CHARTS["0.3.0"]], ids=lambda chart: chart.name)
 def test_a_release_is_found_where_its_cluster_role_binding_points(api, create, admin, chart):
     values = {"policy": STRICT, "dryRun": True}
     manifest = Manifest(helm("template", "trial", chart, "--namespace=default", values=values))

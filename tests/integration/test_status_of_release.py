@@ -1,14 +1,17 @@
 """What `status` says of an installed release. The tests do the controllers' and the scheduler's part."""
 
 import shlex
+import time
 from contextlib import ExitStack
 
 import pytest
 import yaml
 
+from csr_approver.text import timestamp
 from dev import approver
 from dev.api import NODES
 from dev.objects import CONTROL_PLANE, bootstrap, node
+from tests.support.admission import await_joins_refused
 from tests.support.helm import render
 from tests.support.proxy import Proxy
 from tests.support.startup import with_constants
@@ -157,7 +160,31 @@ def test_an_outage_has_the_kind_of_its_cause(plane, api, install, admin):
     assert api.call("GET", DEPLOYMENT)["spec"]["replicas"] > 0
 
 
+def assert_status_agrees_with_the_gate(api, admin, is_closed):
+    await_joins_refused(api, is_closed)
+    message = Report(*admin).said("NoPodReady")
+    assert ("Joins wait" in message, "lets the built-in approver grant joins" in message) == (is_closed, not is_closed)
+
+
+@pytest.mark.usefixtures("nodes")
+def test_it_says_that_joins_wait_only_while_a_control_plane_node_keeps_the_gate_closed(api, install, admin):
+    install(render(), ready=0, pods=["cp"])
+    assert_status_agrees_with_the_gate(api, admin, is_closed=True)
+    api.put_node(node("cp", "192.0.2.1", labels=CONTROL_PLANE, ready="Unknown"))
+    assert_status_agrees_with_the_gate(api, admin, is_closed=False)
+
+
+@pytest.mark.usefixtures("nodes")
+def test_it_says_that_joins_wait_only_while_a_pod_keeps_the_gate_closed(api, install, admin):
+    install(render({"controlPlaneOnly": False}), ready=0, pods=["worker", None])
+    assert_status_agrees_with_the_gate(api, admin, is_closed=True)
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": timestamp(time.time() - 125)}
+    api.call("PATCH", f"{PODS}/p0/status", {"status": {"conditions": [unready]}})
+    assert_status_agrees_with_the_gate(api, admin, is_closed=False)
+
+
 def test_with_a_policy_file_only_the_waiting_requests_show_an_outage(api, create, admin, overdue):
+    api.put_node(node("cp", "192.0.2.1", labels=CONTROL_PLANE))
     create(*render({"builtInApprover": "none"}).all(BINDING))
     api.file(bootstrap("n1"))
     report = Report(*admin, "--policy", approver.DEFAULT_POLICY, env=overdue)

@@ -16,6 +16,10 @@ _FROM_THE_BUILT_IN_APPROVER = (
     "A client certificate for any node's name, even a live one's, while the built-in approver grants joins. The chart "
     "stops that, unless builtInApprover is all, dryRun is on, or `recognizers` leaves out node-client."
 )
+_THROUGH_THE_OPEN_GATE = (
+    "A client certificate for any node's name, from the built-in approver, while csr-approver has nowhere to run. The "
+    "gate opens then, so that the cluster cannot lock itself out."
+)
 
 
 class Exposure(NamedTuple):
@@ -33,6 +37,8 @@ async def exposure(snapshot: Snapshot) -> Exposure:
         gates = []
     if not any("node-client" in gate.refuses for gate in gates):
         token.insert(0, _FROM_THE_BUILT_IN_APPROVER)
+    elif all(gate.selector for gate in gates):
+        token.insert(0, _THROUGH_THE_OPEN_GATE)
     for lines, recognizer in ((node, "node-serving"), (token, "node-client")):
         rules = [rule.name for rule in policy.rules if recognizer in rule.recognizers]
         if rules and recognizer in policy.recognizers:

@@ -13,6 +13,7 @@ from csr_approver.commands.status.outage import overdue
 from csr_approver.commands.status.overridden import overrides
 from csr_approver.commands.status.refused import denials, signer_problems
 from csr_approver.core.facts import Unknown
+from csr_approver.core.joins import Join
 from csr_approver.core.reasons import Reason
 from csr_approver.core.request import NODES_GROUP
 from csr_approver.facts import permissions
@@ -86,8 +87,9 @@ async def _user_names(snapshot: Snapshot) -> AsyncIterator[Problem]:
 
 async def _unused_joins(snapshot: Snapshot) -> AsyncIterator[Problem]:
     """One problem for each requester."""
-    if "node-client" not in snapshot.policy.recognizers or not snapshot.policy.watches_nodes:
-        return
+    approved = (request for request in await snapshot.requests() if request.approval)
+    if "node-client" not in snapshot.policy.recognizers or not any(map(Join.of, approved)):
+        return  # Nodes are then not listed, which some policies give the controller's account no right to do.
     by_requester = defaultdict(list)
     for join in await snapshot.unused_joins():
         by_requester[join.requester].append(join)

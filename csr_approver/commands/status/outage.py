@@ -6,6 +6,7 @@ from typing import NamedTuple
 from csr_approver.commands.assumptions import bindings
 from csr_approver.commands.problem import Problem
 from csr_approver.commands.snapshot import Snapshot
+from csr_approver.commands.status.gate import describe_gate
 from csr_approver.commands.status.health import Health, Outage, is_down, lease_problem, release_health
 from csr_approver.core.decision import Evaluation
 from csr_approver.core.reasons import Reason
@@ -13,14 +14,6 @@ from csr_approver.kube.client import ApiError
 from csr_approver.policy.bindings import BLOCKED_NODES, LIMITS, Binding
 from csr_approver.policy.release import Release
 from csr_approver.text import counted, listed, shown
-
-_REQUESTS = {"node-client": "joins", "self-renewal": "renewals"}
-# By the gate's parameter.
-_HOW_LONG = {
-    "Node": " as long as a control-plane Node is live",
-    "Pod": " while one of our pods is on a Node and has not been unready for 2 minutes",
-    "": "",
-}
 
 
 class ControllerHealth(NamedTuple):
@@ -43,7 +36,7 @@ async def controller_health(snapshot: Snapshot) -> ControllerHealth:
     """For one cluster."""
     target, release = snapshot.live_target, snapshot.live_target.release
     if target.orphans:
-        return ControllerHealth([_release_gone(target.orphans)], [])
+        return ControllerHealth([await _release_gone(target.orphans, snapshot)], [])
     if release and release.is_fleet and is_down(release):
         return ControllerHealth([], [])  # It is reported once, for the whole fleet.
     outage, others = await release_health(release) if release and not release.is_fleet else Health(None, [])
@@ -57,7 +50,8 @@ async def controller_health(snapshot: Snapshot) -> ControllerHealth:
     if not (outage or waiting):
         return ControllerHealth([], others)
     gates = await _gates(snapshot)
-    return ControllerHealth([_describe(outage or _unexplained(waiting, gates), release, gates)], others)
+    effects = [await describe_gate(gate, snapshot) for gate in gates]
+    return ControllerHealth([_describe(outage or _unexplained(waiting, gates), release, effects)], others)
 
 
 async def overdue(snapshot: Snapshot, reason: Reason) -> list[Evaluation]:
@@ -84,23 +78,11 @@ def _unexplained(waiting: Sequence[Evaluation], gates: Sequence[Binding]) -> Out
     return Outage(Problem("NotApproved", message))
 
 
-def _describe(outage: Outage, release: Release | None, gates: Sequence[Binding]) -> Problem:
-    lines = [outage.cause.message]
-    if gates:
-        lines.append(
-            f"{_what_waits(gates[0])}. If you cannot get csr-approver to run, docs/guides/recovery.md shows how to "
-            "remove that gate."
-        )
-    lines.append(outage.way_out or _approve_from_here(release))
+def _describe(outage: Outage, release: Release | None, gates: Sequence[str]) -> Problem:
+    """`gates` says what each one does."""
+    way_out = outage.way_out or _approve_from_here(release)
+    lines = [outage.cause.message, *gates, f"{way_out} See also docs/guides/recovery.md."]
     return outage.cause._replace(message="\n".join(lines))
-
-
-def _what_waits(gate: Binding) -> str:
-    requests = " and ".join(word for recognizer, word in _REQUESTS.items() if recognizer in gate.refuses)
-    return (
-        f"{requests.capitalize()} wait, because the admission policy {shown(gate.name)} keeps the built-in approver "
-        f"from them{_HOW_LONG[gate.parameter]}"
-    )
 
 
 def _approve_from_here(release: Release | None) -> str:
@@ -110,12 +92,12 @@ def _approve_from_here(release: Release | None) -> str:
     return f"To approve by the policy from here, run `csr-approver --once{flags}`, with the flags that you gave status."
 
 
-def _release_gone(orphans: Sequence[Binding]) -> Problem:
+async def _release_gone(orphans: Sequence[Binding], snapshot: Snapshot) -> Problem:
     names = [binding.name for binding in orphans]
     lines = [f"the release {shown(orphans[0].instance)} is gone, but its admission policies are not ({listed(names)})."]
     gate = next((binding for binding in orphans if binding.is_gate), None)
     if gate:
-        lines.append(f"{_what_waits(gate)}.")
+        lines.append(await describe_gate(gate, snapshot))
     if not orphans[0].namespace:  # The chart of 0.3.0 says neither where its release is, nor whether it has pods.
         lines.append("If it is still installed, name its namespace with -n; if it has rbac.only, pass --policy FILE.")
     effect = "remove them"
