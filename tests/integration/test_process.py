@@ -7,14 +7,16 @@ import pytest
 import urllib3
 
 from dev.api import in_parallel
-from dev.approver import SCRIPT
+from dev.approver import DEFAULT_POLICY, SCRIPT
 from dev.objects import renewal
 from dev.processes import clean_environment, free_port, wait_for
+
+CONTROLLER = SCRIPT, "--policy", DEFAULT_POLICY
 
 
 def test_sigterm_ends_it_with_an_error_while_nobody_reads_its_log(api, kubeconfig):
     in_parallel(api.file, [renewal(f"n{number}") for number in range(100)])
-    command = [SCRIPT, "--kubeconfig", kubeconfig, "--metrics-bind-address=0", "--workers=1"]
+    command = [*CONTROLLER, "--kubeconfig", kubeconfig, "--metrics-bind-address=0", "--workers=1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, pipesize=4096, env=clean_environment()) as process:
         try:
             wait_for(lambda: list(api.states().values()).count("Approved") >= 2, "the pipe to fill")
@@ -36,7 +38,7 @@ def test_lost_lines_are_counted_and_the_stop_is_an_error_and_nodes_are_still_ser
         wait_for(lambda: api.state(name) == "Approved", "the approval")
 
     address = f"127.0.0.1:{free_port()}"
-    command = [SCRIPT, "--kubeconfig", kubeconfig, f"--metrics-bind-address={address}"]
+    command = [*CONTROLLER, "--kubeconfig", kubeconfig, f"--metrics-bind-address={address}"]
     with open("/dev/full", "w") as full:
         process = subprocess.Popen(
             command, stderr=full if fault == "a full disk" else subprocess.PIPE, env=clean_environment()

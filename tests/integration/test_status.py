@@ -120,19 +120,18 @@ def test_honest_approvals_and_later_changes_raise_no_alarm(api, status):
     assert (report.said("Overridden"), report.code, report.problems) == ("", 0, [])
 
 
-def test_a_join_whose_node_never_registered_is_a_problem_until_its_name_is_blocked(api, status):
-    for name, age in ("ghost", 150), ("on-its-way", 30):
-        ours = {"reason": "AutoApproved", "message": "csr-approver recognized it"}
-        api.add_condition(
-            api.file(bootstrap(name, name=f"join-{name}")),
-            "Approved",
-            **ours,
-            lastUpdateTime=timestamp(time.time() - age),
-        )
-    report = status()
-    assert (report.code, report.kinds) == (1, ["UnusedJoin"])
-    assert "system:bootstrap:abcdef got the identity of 1 node (ghost) through join-ghost" in report.said("UnusedJoin")
-    assert status({"blockedNodes": ["ghost"]}).kinds == []
+def test_a_join_whose_node_never_registers_is_a_problem_until_its_name_is_blocked(
+    api, kubeconfig, policy_file, tmp_path
+):
+    def kinds(policy, **options):
+        return Report("--kubeconfig", kubeconfig, "--policy", policy_file(policy), **options).kinds
+
+    api.add_condition(api.file(bootstrap("ghost", name="join")), "Approved", reason="KubectlApprove")
+    assert "UnusedJoin" not in kinds({})
+    later = with_constants(tmp_path, {"core.joins": {"REGISTER_WITHIN_SECONDS": -5}})
+    message = Report("--kubeconfig", kubeconfig, env=later).said("UnusedJoin")
+    assert message.startswith("system:bootstrap:abcdef got the identity of 1 node (ghost) through join")
+    assert "UnusedJoin" not in kinds({"blockedNodes": ["ghost"]}, env=later)
 
 
 def test_approvals_that_cannot_be_checked_are_not_called_well(api, proxy):
