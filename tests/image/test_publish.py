@@ -12,8 +12,10 @@ DIGEST = "sha256:" + "ab" * 32
 
 
 def test_the_command_that_it_prints_installs_the_pushed_image_by_digest(published, buildah, image, registry, tmp_path):
+    command = re.search(r"^  helm (install .*)", published, re.MULTILINE)[1].split()
+    command.remove("--rollback-on-failure")  # It waits for the pods, and none runs here.
     with ControlPlane(tmp_path) as plane:
-        helm(*re.search(r"^  helm (install .*)", published, re.MULTILINE)[1].split(), kubeconfig=plane.admin_kubeconfig)
+        helm(*command, kubeconfig=plane.admin_kubeconfig)
         deployment = Manifest(plane.kubectl("get", "deployment", "csr-approver", "-nkube-system", "-oyaml"))
     repository, digest = deployment.container["image"].split("@")
     assert repository == f"{registry}/team/csr-approver"

@@ -19,7 +19,7 @@ from tests.support.admission import (
     built_in_approver,
     refusal,
 )
-from tests.support.helm import CHART, RELEASED_CHARTS, as_pod, render
+from tests.support.helm import CHART, RELEASED_CHARTS, HelmError, as_pod, render
 from tests.support.release import Release
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -110,6 +110,12 @@ def test_an_upgrade_that_reuses_a_released_charts_values_gets_the_new_defaults(r
     assert pod["topologySpreadConstraints"][0]["matchLabelKeys"] == ["pod-template-hash"]
     assert not [volume for volume in pod["volumes"] if "emptyDir" in volume]
     assert release.deployment["spec"]["revisionHistoryLimit"] == 10
+
+
+def test_an_install_whose_pods_do_not_start_leaves_no_gate_behind(release):
+    with pytest.raises(HelmError, match="has been uninstalled"):
+        release.install({}, "--rollback-on-failure", "--timeout=5s")
+    assert release.remains() == []
 
 
 def test_the_plain_manifest_lets_the_first_node_join_and_then_takes_over(plane, api, tmp_path, launch):
