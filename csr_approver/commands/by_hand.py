@@ -97,8 +97,12 @@ async def _propose(verdict: Verdict, names: tuple[str, ...], reason: str, snapsh
 
 
 def _other_objections(actual: Evaluation, supposed: Evaluation) -> list[Finding]:
-    _, cause = objection(actual.decision.findings) or (None, None)
-    return [f for f in supposed.decision.findings if f.outcome is not Outcome.PASS and f != cause]
+    against = [finding for finding in supposed.decision.findings if finding.outcome is not Outcome.PASS]
+    if not (found := objection(actual.decision.findings)):
+        return against
+    _, cause = found
+    # The two were judged a moment apart, so the same finding may have another time in it.
+    return [finding for finding in against if (finding.check, finding.reason) != (cause.check, cause.reason)]
 
 
 async def _authenticated_user(client: Client) -> str:

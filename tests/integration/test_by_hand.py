@@ -3,9 +3,11 @@
 import json
 import re
 import shlex
+import time
 
 import pytest
 
+from csr_approver.text import timestamp
 from dev import approver, rbac
 from dev.api import CSRS
 from dev.controlplane import API_IP
@@ -116,6 +118,15 @@ def test_a_csr_that_is_replaced_while_the_person_reads_is_not_approved(api, alic
     screen = on_a_terminal(*arguments, answer=("[y/N]", swap_and_agree))
     assert "swapped: not written, because it was changed" in screen
     assert api.states() == {"swapped": "Pending", "same": "Approved"}
+
+
+def test_a_hold_that_ends_by_itself_is_shown_once(plane, api):
+    rebooting = node("n1", "n1", ready="Unknown")
+    rebooting["status"]["conditions"][0]["lastTransitionTime"] = timestamp(time.time())
+    api.put_node(rebooting)
+    name = api.file(bootstrap("n1"))
+    result = approver.run("deny", name, "--reason=why", "--yes", "--kubeconfig", plane.admin_kubeconfig)
+    assert (result.returncode, result.stdout.count("may only be rebooting")) == (0, 1)
 
 
 def test_a_person_without_the_right_is_told_which_it_is(plane, api, tmp_path):
