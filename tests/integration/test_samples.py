@@ -21,6 +21,7 @@ PAGES = ("README.md", "docs/command-line.md", "docs/audit.md")
 VARYING = {
     "TIME": r"\d{4}-\d\d-\d\dT[\d:.]+Z",
     "UID": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "PEM": r"LS0tLS1CRUdJT[\w+/=]+",  # in base64
     "AGE": r"\b\d+[smhd]\b *",  # with the padding of its column
     "NUMBER": r'(?<=": )(\d{10}(\.\d+)?|\d+\.\d+)|(?<=ageSeconds": )\d+|(?<=resourceVersion": )"\d+"',
 }

@@ -198,6 +198,7 @@ def test_a_gate_without_its_release_is_reported_and_the_defaults_approve_nothing
     join = api.file(bootstrap("stolen"))
     report = Report(*admin, env=overdue)
     assert (report.code, report.kinds) == (1, ["ReleaseGone"])
+    assert report.clusters["default"]["pending"][0]["message"].endswith("this cluster's policy is unknown")
     refused = approver.run("--once", *admin)
     assert (refused.returncode, "its release is gone" in refused.stderr, api.state(join)) == (2, True, "Pending")
 

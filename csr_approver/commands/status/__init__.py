@@ -66,6 +66,8 @@ async def _status(node: str | None, snapshot: Snapshot) -> "Status":
         reason, message = str(decision.reason), decision.message
         if decision.verdict is Verdict.APPROVE and (outage or snapshot.is_overdue(request.created)):
             reason, message = _STUCK, "the policy approves it, but nothing has acted on that"
+            if not snapshot.live_target.has_valid_policy:
+                message = "the defaults would approve it, but this cluster's policy is unknown"
         age = max(evaluation.now - request.created, 0)
         return _Pending(request, decision.recognizer, age, decision.verdict, reason, message)
 

@@ -71,7 +71,9 @@ class Pods(NamedTuple):
             return f"{pod.name} is on {pod.node}, which was deleted"
         if not self.nodes[pod.node].node.live:
             return f"{pod.name} is on {pod.node}, which does not report"
-        return f"{pod.name} on {pod.node} " + (f"is waiting ({pod.trouble})" if pod.trouble else "fails its probe")
+        return f"{pod.name} on {pod.node} " + (
+            f"is waiting ({pod.trouble})" if pod.trouble else "is starting, or fails its probe"
+        )
 
     def problems(self) -> Iterator[Problem]:
         """Of the pods on a Node that exists. Kubernetes removes a deleted Node's pods by itself."""
