@@ -60,6 +60,9 @@ class Reconciler:
         """The CSR has left the store. When its key is next reconciled, that decision is compared with ours."""
         self._decided.put(entry.key, (entry, decided), body_size(decided))
 
+    def forget_decided(self, key: Key) -> None:
+        self._decided.pop(key)
+
     async def reconcile(self, key: Work) -> Result[Work]:
         try:
             if isinstance(key, AccessReview):

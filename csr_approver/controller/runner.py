@@ -297,6 +297,9 @@ class Runner:
         self._reporter.verdict(entry, evaluation)
         if self.store.get(entry.key):
             self.store.remove(entry.key.uid)
+        else:  # The watch was quicker than the answer. The decision that it showed is ours, and needs no second look.
+            self._reconciler.forget_decided(entry.key)
+            self._scheduler.forget(entry.key)
 
     def _needs_api_read(self, key: Work) -> bool:
         """To look at a held CSR again costs the API server nothing, unless its body must be read first."""

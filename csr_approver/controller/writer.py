@@ -15,7 +15,6 @@ from csr_approver.kube.client import ApiError, Client, Json, well_formed
 from csr_approver.kube.clock import loop_time
 from csr_approver.kube.resources import CSRS
 from csr_approver.observe.log import Log
-from csr_approver.tasks import cancel
 from csr_approver.text import shown
 
 _CONDITION_BYTES = 700  # about
@@ -85,23 +84,15 @@ class Writer:
 
     async def _patch(self, evaluation: Evaluation, condition: Json, leading_for: Callable[[], float]) -> bool | None:
         """Sends it only while its facts are fresh, and waits for the answer only while we lead. None is "perhaps"."""
-
-        async def send() -> bool | None:
-            try:
-                send_within = min(evaluation.expires - loop_time(), leading_for())
-                await add_condition(self._client, evaluation.request, condition, send_within)
-            except ApiError as error:
-                return False if was_refused(error) else None
-            return True
-
-        sending = asyncio.create_task(send())
+        send_within = min(evaluation.expires - loop_time(), leading_for())
         try:
-            while not sending.done() and (seconds := leading_for()) > 0:
-                await asyncio.wait([sending], timeout=seconds)
-            return sending.result() if sending.done() else None
-        finally:
-            if not sending.done():
-                await cancel(sending)
+            async with _while_leading(leading_for):
+                await add_condition(self._client, evaluation.request, condition, send_within)
+        except ApiError as error:
+            return False if was_refused(error) else None
+        except TimeoutError:
+            return None
+        return True
 
     def confirm(self, key: Key, decided: Request | None) -> None:
         """The CSR was decided like this, or we will not see it again. Was it one of our unanswered patches?"""
@@ -138,3 +129,24 @@ class Writer:
         attempts = (*attempts, (condition, evaluation))[-_ATTEMPTS_KEPT:]
         size = len(attempts) * _EVALUATION_TO_BODY * body_size(evaluation.request)
         self._unconfirmed.put(entry.key, _Unconfirmed(entry, attempts), size)
+
+
+@asynccontextmanager
+async def _while_leading(leading_for: Callable[[], float]) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, with a deadline that each renewal of the Lease moves."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if (seconds := leading_for()) > 0:
+            timer = loop.call_later(seconds, check)
+        else:
+            timeout.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(leading_for(), check)
+        try:
+            yield
+        finally:
+            timer.cancel()

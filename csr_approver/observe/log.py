@@ -11,6 +11,7 @@ LEVELS = ("debug", "info", "warning", "error")
 
 _root = logging.getLogger("csr_approver")
 _audit = logging.getLogger("csr_approver.audit")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Log(logging.LoggerAdapter[logging.Logger]):
@@ -21,7 +22,9 @@ class Log(logging.LoggerAdapter[logging.Logger]):
         self._cluster = cluster
 
     def audit(self, level: int, message: str, fields: dict[str, Any]) -> None:
-        _audit.log(level, message, extra={"cluster": self._cluster, "fields": fields})
+        if _audit.isEnabledFor(level):  # `_audit.log` would also search the stack for the caller, which no line shows.
+            extra = {"cluster": self._cluster, "fields": fields}
+            _audit.handle(_audit.makeRecord(_audit.name, level, "", 0, message, (), None, extra=extra))
 
 
 class _Handler(logging.Handler):
@@ -52,7 +55,7 @@ class _Handler(logging.Handler):
         if self.as_json:
             line = {"time": time, "level": level, "cluster": cluster, "msg": message, "traceback": trace}
             fields = getattr(record, "fields", None) or {}
-            return json.dumps({key: value for key, value in line.items() if value} | fields, separators=(",", ":"))
+            return _to_json({key: value for key, value in line.items() if value} | fields)
         where = f"[{cluster}] " if cluster and self.name_cluster else ""
         return "\n    ".join(map(printable, [f"{time} {level:7} {where}{message}", *trace.splitlines()]))
 

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import prometheus_client
@@ -122,12 +123,14 @@ def _by_cluster(name: str, text: str, values: Mapping[str, float]) -> Metric:
 
 class ClusterMetrics:
     def __init__(self, metrics: Metrics, cluster: str) -> None:
-        self._all, self._cluster = metrics, cluster
+        # To find a series by its labels takes several times as long as to count in it.
+        self._counter = cache(lambda name, labels: metrics.counters[name].labels(cluster, *labels))
+        self._histogram = cache(lambda name, labels: metrics.histograms[name].labels(cluster, *labels))
 
     def count(self, name: str, *labels: str) -> None:
         """`name` is one of _COUNTERS."""
-        self._all.counters[name].labels(self._cluster, *labels).inc()
+        self._counter(name, labels).inc()
 
     def time(self, name: str, seconds: float, *labels: str) -> None:
         """`name` is one of _HISTOGRAMS."""
-        self._all.histograms[name].labels(self._cluster, *labels).observe(seconds)
+        self._histogram(name, labels).observe(seconds)
