@@ -92,7 +92,7 @@ class Reconciler:
             await writer.wait_until_open()
             return Wait(after=0)
         if writer:  # Once it is written, `Runner._written` reports it.
-            if decision.verdict is Verdict.APPROVE and decision.recognizer == "node-client":
+            if decision.verdict is Verdict.APPROVE:
                 self._joins.approving(request, evaluation.now)
             return Done() if await writer.write(entry, evaluation, self._leading_for) else Retry()
         self._reporter.verdict(entry, evaluation)

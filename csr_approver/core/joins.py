@@ -33,7 +33,7 @@ class Join(NamedTuple):
     csr: str  # its name
     node: str
     requester: str
-    key: str  # a hash of its public key
+    key: str  # a hash that is the same only for the same key
     approved: float | None = None
     is_pending: bool = True  # With `approved`, we have sent an approval, and have not yet seen it on the CSR.
 
@@ -43,11 +43,11 @@ class Join(NamedTuple):
         if request.signer != CLIENT_SIGNER or not isinstance(request.encoded, str):
             return None
         requester = request.requester.username
-        if not (found := pkcs10.peek(request.encoded, unless_named=requester)):
+        if not (found := pkcs10.peek(request.encoded)):
             return None
         common_name, key = found
         node = common_name.removeprefix(NODE_PREFIX)
-        if node == common_name or not is_node_name(node):
+        if common_name in (requester, node) or not is_node_name(node):  # a renewal, or no node's name
             return None
         version = int(request.resource_version) if request.resource_version.isdecimal() else 0
         return cls(request.created, version, _uid(request), request.name, node, deduplicated(requester), key)
@@ -70,16 +70,17 @@ class JoinIndex:
         self._joins: dict[str, Join] = {}  # by UID
         self._approved: dict[str, list[Join]] = {}  # by node; sorted
         self._asked: dict[tuple[str, str], list[Join]] = {}  # by node and requester, approved or not; sorted
+        self._renewals: set[str] = set()  # the UIDs of approved client requests that are no joins, each read only once
         # Signs that a Node had registered, which outlast the Node.
         self._served: dict[str, tuple[str, float]] = {}  # by UID of an approved serving request: its node and time
         self._used: set[str] = set()  # the UID of each join whose Node we have seen
         self._left_behind: set[str] = set()  # the UID of each pending join whose requester got a newer one approved
 
     def __len__(self) -> int:
-        return len(self._joins) + len(self._served)
+        return len(self._joins) + len(self._served) + len(self._renewals)
 
     def uids(self) -> set[str]:
-        return self._joins.keys() | self._served.keys()
+        return self._joins.keys() | self._served.keys() | self._renewals
 
     def get(self, uid: str) -> Join | None:
         return self._joins.get(uid)
@@ -91,12 +92,17 @@ class JoinIndex:
             return self.remove(uid)
         if request.signer == SERVING_SIGNER and states and request.requesting_node:
             self._served[uid] = request.requesting_node, request.decided_at
+        if request.signer != CLIENT_SIGNER or uid in self._renewals:
+            return None
         known = self._joins.get(uid)
-        if known and (not known.is_pending or not states):
+        if known and (not known.is_pending or not states):  # Nothing has changed.
             return None
         if not states and request.requester.is_node:  # Nearly all are renewals. A rare join counts once it is approved.
             return None
-        if not (join := known or Join.of(request)):
+        join = known or Join.of(request)
+        if join is None:
+            if states:
+                self._renewals.add(uid)
             return None
         if states:  # An approver's clock may be ahead.
             join = join._replace(approved=min(request.decided_at, now), is_pending=False)
@@ -105,11 +111,16 @@ class JoinIndex:
 
     def approving(self, request: Request, now: float) -> None:
         """Call before the approval is sent, so that no other key gets the name while the patch is under way."""
-        if join := self._joins.get(_uid(request)) or Join.of(request):
+        if request.signer != CLIENT_SIGNER:
+            return
+        if request.requesting_node == request.node_name:
+            self._renewals.add(_uid(request))
+        elif join := self._joins.get(_uid(request)) or Join.of(request):
             self._add(join._replace(approved=now))
 
     def remove(self, uid: str) -> Join | None:
         self._served.pop(uid, None)
+        self._renewals.discard(uid)
         self._used.discard(uid)
         self._left_behind.discard(uid)
         if join := self._joins.pop(uid, None):
@@ -169,6 +180,7 @@ class JoinIndex:
 
     def forget_oldest(self, count: int, now: float) -> None:
         """To save memory. Only what no longer keeps a name from anyone is forgotten."""
+        self._renewals.clear()
         finished = [(time, uid) for uid, (_, time) in self._served.items()]
         for join in self._joins.values():
             if join.approved is not None and now - join.approved > REGISTER_WITHIN_SECONDS:

@@ -13,7 +13,6 @@ from ipaddress import IPv4Address, IPv6Address
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, mldsa, rsa
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from cryptography.x509.oid import NameOID
 
 from csr_approver.core.addresses import canonical_name, unmapped
@@ -70,21 +69,21 @@ def parse(encoded: str) -> Pkcs10 | Unreadable:
         return Unreadable(f"it is not a well-formed PKCS #10 request ({type(error).__name__})")
 
 
-def peek(encoded: str, unless_named: str) -> tuple[str, str] | None:
-    """The CN and a hash of the key, with no checks: for a record of CSRs, and never to approve one. Never raises.
+def peek(encoded: str) -> tuple[str, str] | None:
+    """The CN, and a hash that differs for each key. None if it cannot be read. Never raises.
 
-    None if it cannot be read, or if the CN is `unless_named`.
+    This is for the record of joins, and never to approve one. So it checks nothing, and reads all that `parse` does,
+    and also much that only another approver would grant.
     """
     try:
+        first_block = b64decode(encoded).partition(b"REQUEST-----")[2].partition(b"-----END")[0]
         with warnings.catch_warnings(action="ignore"):
-            request = x509.load_pem_x509_csr(b64decode(encoded))
-            common_name = str(request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[-1].value)  # as Go chooses
-            if common_name == unless_named:
-                return None
-            key = request.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+            request = x509.load_der_x509_csr(b64decode(first_block))
+            common_name = request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)[-1].value  # as Go chooses
+        # What was signed is the subject and the key. Unlike the signature, it is the same each time.
+        return str(common_name), hashlib.sha256(request.tbs_certrequest_bytes).hexdigest()[:32]
     except Exception:
         return None
-    return common_name, hashlib.sha256(key).hexdigest()[:32]
 
 
 def _der(encoded: str) -> bytes:

@@ -259,7 +259,7 @@ def test_the_commands_agree_live_and_from_files(plane, api, second_plane, cluste
     gaps = {"domains": ["corp.test"], "extraRanges": ["100.64.0.0/24"], "exempt": ["pool-1"]}
     assert suggested["machines"] == POLICY["machines"] | gaps
     for source in (management, files):
-        assert command("preflight", *source, policy=suggested)[0] == 0
+        assert command("preflight", *source, policy=suggested)[1]["clusters"][0]["causes"] == []
     assert command("explain", serve, *management, policy=suggested)[0] == 0
 
 

@@ -1,5 +1,7 @@
 """The record of joins: who gets a name that several ask for, and which approved joins no Node shows."""
 
+import re
+from base64 import b64decode, b64encode
 from itertools import count
 
 import pytest
@@ -149,3 +151,19 @@ def test_only_what_keeps_no_name_from_anyone_is_forgotten():
     index = index_of(old, recent, pending, filed(serving("d", "d"), approved=0), now=300)
     index.forget_oldest(9, START + 300)
     assert index.uids() == {recent["metadata"]["uid"], pending["metadata"]["uid"]}
+
+
+def with_trailing_bits(csr):
+    """Base64 ignores the last bits before its padding. The API server and the signer accept any value there."""
+    pem = b64decode(csr["spec"]["request"])
+    end = pem.index(b"=")
+    changed = pem[: end - 1] + bytes([pem[end - 1] + 1]) + pem[end:]
+    return csr | {"spec": csr["spec"] | {"request": b64encode(changed).decode()}}
+
+
+def test_no_spelling_of_a_request_hides_it_from_the_record():
+    padded = next(csr for csr in iter(join, None) if re.search(rb"\w=", b64decode(csr["spec"]["request"])))
+    odd, honest = with_trailing_bits(padded), join(**OTHER_TOKEN)
+    assert outcome(filed(odd)) == "approve"
+    assert outcome(filed(odd), csrs=[filed(honest, -1, -1)]) == "hold JoinInProgress"
+    assert outcome(filed(honest), csrs=[filed(odd, -1, -1)]) == "hold JoinInProgress"
