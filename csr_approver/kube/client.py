@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
@@ -67,6 +68,7 @@ class Client:
         self.unanswered_since = math.inf  # by time.monotonic; each part of an answer moves it, and a timeout does not
         self.fixed_timeout = credentials.config.request_timeout
         self.smaller_pages: dict[tuple[Resource, str], int] = {}  # for listing.py, by resource and field selector
+        self.listed_bytes = Counter[str]()  # so far, by the resource's plural
         self._observe = observe
         self._throttled_until: dict[tuple[Resource, str], float] = {}  # by resource and verb; by time.monotonic
         self._recovering_until = 0.0
@@ -143,7 +145,7 @@ class Client:
                         resource = resource._replace(version=resource.older_version)
                     elif not await self._waited_out(error, attempt, began, _THROTTLED_STREAM_SECONDS):
                         raise
-            yield self._chunks(response)
+            yield self._chunks(response, verb, resource)
 
     async def _waited_out(self, error: ApiError, attempt: int, began: float, timeout: float) -> bool:
         """Whether it is a 429 that leaves time to ask again. If so, this returns after its Retry-After."""
@@ -153,9 +155,11 @@ class Client:
         await asyncio.sleep(pause)
         return True
 
-    async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async def _chunks(self, response: aiohttp.ClientResponse, verb: str, resource: Resource) -> AsyncIterator[bytes]:
         async for chunk in response.content.iter_any():
             self.unanswered_since = time.monotonic()
+            if verb == "list":
+                self.listed_bytes[resource.plural] += len(chunk)
             yield chunk
 
     async def handshake(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import Counter
 from contextlib import asynccontextmanager
 from itertools import count
 from types import SimpleNamespace
@@ -29,6 +30,7 @@ class ScriptedServer:
         self.lagging, self.items_first = False, False  # The latter is how custom resources are listed.
         self.calls, self.reconnects, self.smaller_pages = [], 0, {}
         self.delays, self._tokens = {}, count()  # Delays are by field selector, which `errors` also takes as a key.
+        self.listed_bytes = Counter()
         self.clock = SimpleNamespace(now=time.time)
         self._changed, self._cut, self._snapshots = asyncio.Event(), None, {}
         for item in items:
