@@ -42,6 +42,7 @@ class Reconciler:
         """A dry run has no `writer`."""
         self._policy = policy
         self._policy_since = 0.0
+        self._reads_since = -math.inf
         self._store, self._sources, self._reviews, self._joins = store, sources, reviews, joins
         self._writer, self._reporter, self._leading_for = writer, reporter, leading_for
         self._decided: BoundedCache[Key, tuple[Entry, Request]] = BoundedCache(4 * MIB)
@@ -55,6 +56,10 @@ class Reconciler:
         if policy.digest != self._policy.digest:
             self._policy_since = self._sources.now()
         self._policy = policy
+
+    def require_new_reads(self) -> None:
+        """For a new leader. The requests that it saw as a standby may have waited for long."""
+        self._reads_since = loop_time()
 
     def note_decided(self, entry: Entry, decided: Request) -> None:
         """The CSR has left the store. When its key is next reconciled, that decision is compared with ours."""
@@ -101,11 +106,8 @@ class Reconciler:
         return self._wait_for_change(evaluation) if decision.verdict is Verdict.HOLD else Done()
 
     async def _evaluate(self, entry: Entry, request: Request) -> Evaluation:
-        first_seen = entry.key.first_seen
-        if entry.verdict is Verdict.HOLD:  # Something has woken it, and an approval needs reads from after that.
-            seen, held_since = loop_time(), first_seen
-        else:
-            seen, held_since = first_seen, math.inf
+        seen = max(entry.key.first_seen, self._reads_since)
+        held_since = entry.key.first_seen if entry.verdict is Verdict.HOLD else math.inf
         return await evaluate(request, self.policy, self._sources, seen=seen, held_since=held_since, wait=False)
 
     def _wait_for_change(self, evaluation: Evaluation) -> Wait[Work]:

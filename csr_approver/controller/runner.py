@@ -340,6 +340,7 @@ class Runner:
     def _lead(self, lease: Lease, leads: bool) -> None:
         self._is_leading = leads
         self._outcomes.set_leading(leads)
+        self._reconciler.require_new_reads()
         self._joins.require_new_list()
         holder = f"; {shown(lease.holder)} leads" if lease.holder and not lease.is_ours else ""
         self.log.info("leading" if leads else f"standing by{holder}")

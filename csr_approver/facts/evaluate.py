@@ -32,9 +32,10 @@ async def evaluate(
     wait: bool = True,
     judge: Callable[[Request, Policy, Facts, float], Decision] = decide,
 ) -> Evaluation:
-    """An approval rests only on reads that began after `seen`: when we saw the request, or what woke it.
+    """An approval rests only on reads that began after `seen`, which is when we saw the request.
 
-    Any answer from after `held_since` is enough to keep the request pending, which makes a hold cheap.
+    `held_since` is for a request that is held already. Any answer from after that time is enough to keep it pending,
+    which makes a hold cheap. To approve it takes new reads, since something has just woken it.
 
     A command passes `wait`, and gets every fact. The controller does not. It gets NotReadyError for an answer that
     takes seconds, frees its worker, and calls this again once that read is done. It also makes no costly read for a
@@ -77,7 +78,8 @@ class _Answers:
     def __init__(self, request: Request, policy: Policy, sources: Sources, seen: float, held_since: float) -> None:
         self._request, self._policy, self._sources = request, policy, sources
         self.began = sources.resume(request)
-        self._since = max(min(seen, self.began), self.began - MAX_AGE_SECONDS)
+        is_held = held_since < math.inf
+        self._since = max(seen, self.began if is_held else self.began - MAX_AGE_SECONDS)
         self._held_since = min(held_since, self.began)
         self.fetched: dict[Question[Any], Known] = {}
         # Of the last run. Each has one question a source, since one list answers them all.
@@ -113,7 +115,8 @@ class _Answers:
     def _fresh_since(self, source: Source) -> float:
         if source.is_costly:
             return self._since
-        return max(self.began, loop_time() - ACT_WITHIN_SECONDS)  # A cheap read is made anew for each evaluation.
+        # A cheap read is made anew for each evaluation.
+        return max(self._since, self.began, loop_time() - ACT_WITHIN_SECONDS)
 
     def _can_hold(self, source: Source, question: Question[Any], cached: Known) -> bool:
         if source.is_costly and cached.as_of >= self.began - _HOLD_AGE_SECONDS:

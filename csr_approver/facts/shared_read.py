@@ -21,7 +21,8 @@ class SharedRead:
         self._current: asyncio.Task[None] | None = None  # the last that began
         self._current_began = -math.inf
         self._next: asyncio.Task[None] | None = None  # waits for its turn
-        self._paid_off = -math.inf  # when the reads so far will have had their share of the time
+        self._last_seconds = 0.0  # that the last read took
+        self._paid_off = -math.inf  # when enough time will have passed for the reads so far to be TIME_SHARE of it
 
     def after(self, time: float) -> asyncio.Future[None]:
         """Done when a read that began at `time` or later has ended."""
@@ -42,9 +43,14 @@ class SharedRead:
         self._current, self._next = self._next, None
         began = self._current_began = loop_time()
         if await self._read():
-            seconds = loop_time() - began
-            self._paid_off = max(self._paid_off, began) + seconds / TIME_SHARE
-            self._paid_off -= max(self._pause() - _LONGEST_PAUSE, 0)
+            self._charge(began, seconds=loop_time() - began)
+
+    def _charge(self, began: float, seconds: float) -> None:
+        cost = min(seconds, self._last_seconds)  # One slow read is a hiccup, and should not delay the next as well.
+        self._last_seconds = seconds
+        self._paid_off = max(self._paid_off, began) + cost / TIME_SHARE
+        latest = loop_time() + _FREE_SECONDS / TIME_SHARE + _LONGEST_PAUSE
+        self._paid_off = min(self._paid_off, latest)
 
     def _pause(self) -> float:
         return max(self._paid_off - _FREE_SECONDS / TIME_SHARE - loop_time(), 0)

@@ -72,6 +72,15 @@ def test_the_pause_is_at_most_a_minute_and_none_follows_a_failure(works, apart):
 
 
 @driven
+async def test_one_slow_list_does_not_delay_the_next():
+    lists = Lists(takes=0.01)
+    for takes in (0.01, 20, 0.01):
+        lists.takes = takes
+        await lists.request()
+    assert lists.waits == pytest.approx([0.01, 20, 0.01])
+
+
+@driven
 async def test_stopping_ends_the_list_and_the_one_that_waits():
     lists = Lists(takes=5)
     first = lists.shared.after(now())
