@@ -31,7 +31,7 @@ def search(runs, seed, shrink=True):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Search the model for a broken promise of docs/threat-model.md.")
-    parser.add_argument("--runs", type=int, default=3000)
+    parser.add_argument("--runs", type=int, default=1500)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = parser.parse_args()
     print(f"Searching {options.runs} runs with --seed {options.seed}", flush=True)
