@@ -44,6 +44,8 @@ class Mutant(NamedTuple):
             old = function.__code__
             if old.co_name == self.statement.name:
                 function.__code__ = code[old.co_qualname, old.co_firstlineno]
+                if hasattr(cached := function.__globals__.get(old.co_name), "cache_clear"):
+                    cached.cache_clear()  # Collecting the tests may have filled it.
 
 
 def functions_of(path: Path) -> list[FunctionType]:

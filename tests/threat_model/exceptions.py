@@ -117,15 +117,21 @@ def _load_balancer(world, policy, breach):
     return host_of(breach.node) in cluster.api_servers or all(map(seems_to_publish_it, services))
 
 
-@row("Whether a line that you add to the policy is true")
-def _believed_lie(world, policy, breach):
+@row("Whether a line in your policy is true")
+def _untrue_line(world, policy, breach):
+    inventory = policy.serving.inventory
     if breach.promise is Promise.SERVED:
-        return any(map(world.believed.get, world.kubelets[host_of(breach.node).name].addresses))
-    if not world.believed or breach.promise not in (Promise.STRANGER, Promise.NEIGHBOUR, Promise.SERVICE):
+        addresses = set(world.kubelets[host_of(breach.node).name].addresses)
+        return any(addresses.intersection(entry) for node, entry in inventory.items() if node != breach.node)
+    if breach.promise not in (Promise.API_SERVER, Promise.NEIGHBOUR, Promise.SERVICE, Promise.STRANGER):
         return False
-    if breach.promise is not Promise.STRANGER and world.believed.get(breach.address) is False:
-        return False  # The cluster knew better, and advice that could not ask it must give nothing away.
-    return breach.address in world.believed or _matches(policy.serving.dns_names, breach.address, breach.node)
+    if breach.address in world.believed:
+        return world.believed[breach.address]
+    if breach.promise is Promise.API_SERVER:
+        return False
+    host = host_of(breach.node)
+    is_outdated = host and breach.address == host.ip and host.ip in inventory.get(breach.node, ())
+    return is_outdated or (world.believed and _matches(policy.serving.dns_names, breach.address, breach.node))
 
 
 def _may_join(policy, name):

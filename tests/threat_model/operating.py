@@ -62,8 +62,12 @@ def policy_lines_for(world, csr):
 
 
 def believe(world, csr, lines):
-    """Takes a forged request for an honest one, and adds the lines that the advice gave for it."""
+    """Takes a forged request for an honest one, and adds the lines that the advice gave for it.
+
+    That excuses what follows, unless the advice lacked a fact or the address is the API server's.
+    """
     answers = world.approver.evaluate(csr.request, world.outage).facts.values()
     was_informed = not any(isinstance(answer, Unknown) for answer in answers)
-    world.believed = dict.fromkeys(csr.request.addresses, was_informed) | world.believed
+    (address,) = csr.request.addresses
+    world.believed = {address: was_informed and address not in world.cluster.certificate} | world.believed
     add_to_policy(world, lines)

@@ -45,7 +45,7 @@ STORIES = {
         ("create_service", "load balancer", "web-4"),
         ("claim", "worker", "10.0.0.150"),
     ],
-    "Whether a line that you add to the policy is true": [("believe_forged_request", "worker", "ldap.corp.example")],
+    "Whether a line in your policy is true": [("believe_forged_request", "worker", "ldap.corp.example")],
 }
 
 

@@ -30,7 +30,7 @@ class World:
         self.outage = None  # one of approver.OUTAGES
         self.kubelets = {name: Kubelet(cluster, host) for name, host in HOSTS.items()}
         self.stolen_names = [cluster.node_name(COMPROMISED.name)]  # The attacker has a client certificate for each.
-        # The addresses of forged requests whose advice the operator followed, and whether every fact was known then.
+        # The addresses of forged requests whose advice the operator followed, and whether it was right to offer each.
         self.believed = {}
         self.first_registered = {}  # by the Node's name
         self._holds = {}  # by CSR
