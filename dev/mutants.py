@@ -32,6 +32,14 @@ class Mutant(NamedTuple):
         old, new = (ast.unparse(node).splitlines()[0] for node in (self.old, self.new))
         return f"{self.path}:{self.old.lineno}: {old}  ->  {new}"
 
+    @property
+    def outlives_its_line(self) -> bool:
+        """A test can depend on a constant, or on a cached result, without running its line."""
+        if isinstance(self.statement, ast.Assign):
+            return True
+        decorators = (ast.unparse(one).partition("(")[0] for one in self.statement.decorator_list)
+        return not {"cache", "lru_cache"}.isdisjoint(decorators)
+
     def apply(self, tree: ast.Module, functions: list[FunctionType]) -> None:
         """To the code that is already imported. There is no way back, so call it in a forked process."""
         if isinstance(self.statement, ast.Assign):

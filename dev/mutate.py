@@ -102,7 +102,7 @@ class Mutation:
     def _is_killed(self, mutant: Mutant, tree: ast.Module, functions: list[FunctionType]) -> bool:
         filename, reach = str(mutant.path.resolve()), mutant.old
         lines = range(reach.lineno, reach.end_lineno + 1)
-        if isinstance(mutant.statement, ast.Assign):  # Any code may read a constant.
+        if mutant.outlives_its_line:
             tests = set().union(*self._reached_by.values())
         else:
             tests = set().union(*(self._reached_by[filename, line] for line in lines))

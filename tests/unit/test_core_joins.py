@@ -161,3 +161,12 @@ def test_nothing_is_kept_of_joins_that_are_gone():
     for uid in index.uids():
         index.remove(uid)
     assert vars(index) == vars(JoinIndex())
+
+
+def test_only_an_approved_renewal_is_remembered_and_it_is_the_first_to_be_forgotten():
+    index = index_of(filed(join(request=x509_request("n1"))))
+    index.approving(Request.from_json(filed(serving("n1", "n1"))), START)
+    assert len(index) == 0
+    index.put(Request.from_json(filed(renewal("n1"), approved=0)), START)
+    index.forget_oldest(0, START)
+    assert len(index) == 0

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from csr_approver.core.checks.names import is_tied
 from csr_approver.core.facts import ApiServerEndpoints, HoldersOf, HoldersOfInstance, NodeNamed
 from csr_approver.core.node import MAX_ADDRESSES, Holders, Node
 from csr_approver.core.policy import Policy
@@ -92,3 +93,12 @@ def test_an_answer_is_the_same_after_an_audit_line(question, answer):
 def test_an_audit_line_leaves_out_what_is_the_default():
     assert HoldersOf("10.0.0.1").encode(Holders(("n1",), 1)) == {"answer": ("n1",)}
     assert "silentSince" not in NodeNamed("n1").encode(LIVE)["answer"]
+
+
+def test_an_audit_line_that_lacks_a_nodes_age_reads_as_a_node_of_no_age():
+    fields = {"answer": {"addresses": [], "labels": {}, "providerID": "", "live": True}}
+    assert NodeNamed("n1").decode(fields).created == 0
+
+
+def test_a_node_with_no_instance_id_is_tied_to_no_empty_label():
+    assert not is_tied(".example", "n1", (), "")

@@ -68,3 +68,16 @@ def test_the_index_keeps_one_use_of_a_name_and_nothing_that_is_no_address():
 def test_the_nodes_of_an_endpoint_slice():
     assert endpoint_nodes({"endpoints": [{"nodeName": "n1"}, {"addresses": [IP]}]}) == {"n1"}
     assert endpoint_nodes({"endpoints": None}) == set()
+
+
+def test_a_service_may_lack_all_but_its_name():
+    index = ServiceIndex()
+    index.add({"metadata": {"name": "shop"}})
+    assert [use.service for use in index.using("shop.default")] == ["default/shop"]
+
+
+def test_a_cluster_ip_keeps_its_services_name_among_many_load_balancers():
+    services = [*(service(f"lb-{number}", ingress=[IP]) for number in range(17)), service("shop", ip=IP)]
+    assert (
+        "the ClusterIP of Service default/shop" in judge(serving("n1", IP), node("n1", IP), services=services).message
+    )

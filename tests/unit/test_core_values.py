@@ -1,6 +1,7 @@
 """The edges of the values that the checks read: requests, keys, patterns and the policy's entries."""
 
-from base64 import b64encode
+import sys
+from base64 import b64decode, b64encode
 from datetime import datetime
 
 import pytest
@@ -8,8 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ed448, ed25519, mldsa
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from csr_approver.core import pkcs10
-from csr_approver.core.addresses import subnet
+from csr_approver.core import pkcs10, rules
+from csr_approver.core.addresses import AddressSet, subnet
 from csr_approver.core.certificate import parse_certificate
 from csr_approver.core.patterns import compiled, matches_any
 from csr_approver.core.policy import split_nameserver
@@ -25,6 +26,11 @@ from tests.support.judging import outcome
 def test_a_request_has_the_addresses_of_its_x509_request_if_that_can_be_read():
     assert Request.from_json(serving("n1", "n1", "10.0.0.1")).addresses == ("n1", "10.0.0.1")
     assert Request.from_json(serving("n1", request="")).addresses == ()
+
+
+def test_text_after_the_pem_block_is_named_as_the_cause():
+    encoded = b64encode(b64decode(x509_request("system:node:n1")) + b"more").decode()
+    assert "not exactly one CERTIFICATE REQUEST block" in pkcs10.parse(encoded).why
 
 
 @pytest.mark.parametrize("created", ["1969-12-31T23:59:59Z", "9999-01-01T00:00:00Z"])
@@ -92,6 +98,7 @@ def test_a_name_server(text, host, port):
         ({"serving": {"dnsNames": ["web\t1"]}}, "can match no name"),
         ({"serving": {"apiServerAddresses": ["https://api.example"]}}, "with no scheme or port"),
         ({"serving": {"inventory": {"n1": ["*.example"]}}}, "is not a DNS name or an IP"),
+        ({"maxExpirationSeconds": [600]}, "maxExpirationSeconds"),
         ({"blockedNodes": ["Worker_1"]}, "is not a node's name"),
         ({"machines": {"nodeNames": ["bm"]}}, "in it once"),
     ],
@@ -134,7 +141,7 @@ def test_a_wrong_rule_is_shown_by_its_line():
 
 def test_a_rule_that_cannot_be_evaluated_is_an_error():
     with pytest.raises(EvaluationError):
-        Program("node.live").allows({"node": {"live": object()}})
+        Program("request.name == ''").allows({"request": {"name": "\ud800"}})
 
 
 def issued(serial, *common_names):
@@ -150,3 +157,14 @@ def issued(serial, *common_names):
 def test_an_issued_certificate_is_read_as_go_and_openssl_read_it():
     assert issued(0xABC, "a", "b", "last")[:4] == ("0ABC", "last", ("n1",), ("10.0.0.1",))
     assert issued(0xAB)[:2] == ("AB", "")
+
+
+def test_an_entry_covers_an_ip_once():
+    assert AddressSet(["10.0.0.1", "10.0.0.0/24"]).covering("10.0.0.1") == ["10.0.0.1", "10.0.0.0/24"]
+
+
+def test_a_rule_without_the_cel_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cel_expr_python", None)
+    monkeypatch.setattr(rules, "_environment", rules._environment.__wrapped__)
+    with pytest.raises(ValueError, match="rules need the cel extra"):
+        Program("true")
