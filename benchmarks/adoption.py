@@ -11,6 +11,7 @@ from benchmarks.footprint import NODE_COUNT, realistic_node
 from benchmarks.rig import Options, Result
 from dev.api import NODES
 from dev.approver import SCRIPT
+from dev.objects import CONTROL_PLANE
 from dev.processes import clean_environment
 
 # A child starts with its parent's peak memory, so a small parent must stand between the command and us.
@@ -35,7 +36,9 @@ def adoption(options: Options) -> Iterator[Result]:
 def _measure(nodes: int, rounds: int) -> dict[str, tuple[list[float], float]]:
     """The seconds of each round, and the peak memory. Preflight must pass every Node under the suggested policy."""
     with rig.fresh_plane() as plane:
-        etcd.store(plane, NODES, map(realistic_node, range(nodes)))
+        control_plane, *workers = map(realistic_node, range(nodes))
+        control_plane["metadata"]["labels"] |= CONTROL_PLANE  # Else the chart's pods would have nowhere to run.
+        etcd.store(plane, NODES, [control_plane, *workers])
         dump, policy, report = (plane.folder / name for name in ("nodes.yaml", "policy.yaml", "report.txt"))
         dump.write_text(plane.kubectl("get", "nodes", "-o", "yaml"))
         found = {}

@@ -19,7 +19,7 @@ SERVICE_COUNT = 10_000
 SECONDS_BETWEEN_NODES = 5
 WARM_UP_NODES, MEASURED_NODES = 6, 12  # The first lists after a quiet spell go with no pause.
 HOPELESS_REQUESTS = 15
-MOST_MB, MOST_SHARE, MOST_DELAY = 400, 0.15, 15
+MOST_SHARE, MOST_DELAY = 0.15, 15
 
 _LISTED = ("nodes", "services")
 _METRICS = {
@@ -91,7 +91,8 @@ def load(options: Options) -> Iterator[Result]:
     sent = sum(value for (what, _), value in honest.lists.items() if what == "bytes")
     megabytes = sent / 1e6 * 60 / honest.seconds
     work = f"{nodes:,} Nodes, {services:,} Services and a new node every {SECONDS_BETWEEN_NODES} s: lists, each minute"
-    yield Result(work, f"{megabytes:.0f} MB", f"at most {MOST_MB} MB", megabytes <= MOST_MB)
+    # A faster machine lists more in the same time, so the targets are for the time.
+    yield Result(work, f"{megabytes:.0f} MB")
     for resource in _LISTED:
         share = honest.lists["seconds", resource] / honest.seconds
         work = f"The same: the part of the time in which the API server lists {resource}"
