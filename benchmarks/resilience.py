@@ -43,7 +43,8 @@ def flood(options: Options) -> Iterator[Result]:
         flooded, delays, cost = restart()
     added = flooded - quiet
     work = f"{size:,} held CSRs of one node"
-    yield Result(f"{work}: delay added to a request that waits at a restart", f"{added:.2f} s", "under 1 s", added < 1)
+    # The request has the same signer as the flood, so it may be the last that the list brings.
+    yield Result(f"{work}: delay added to a request that waits at a restart", f"{added:.2f} s", "under 4 s", added < 4)
     yield Result("The same: worst delay of 20 filed just after", f"{max(delays):.2f} s", "under 1 s", max(delays) < 1)
     yield Result("The same: requests a second afterwards, Events included", f"{cost:.1f}", "at most 10", cost <= 10)
 
