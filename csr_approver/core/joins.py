@@ -19,7 +19,7 @@ K = TypeVar("K")
 
 # After its approval, a join has its name to itself for this long. A kubelet registers within seconds.
 REGISTER_WITHIN_SECONDS = 2 * 60
-# A waiting kubelet asks again every 15 minutes, so an honest one always has a request younger than this.
+# A waiting kubelet asks again every 15 minutes, so it has a request younger than this.
 MAX_JOIN_AGE_SECONDS = 20 * 60
 _MOST_RIVALS = 4  # approved ones, in one answer
 
@@ -33,9 +33,9 @@ class Join(NamedTuple):
     csr: str  # its name
     node: str
     requester: str
-    key: str  # a hash that is the same only for the same key
-    approved: float | None = None
-    is_pending: bool = True  # With `approved`, we have sent an approval, and have not yet seen it on the CSR.
+    key: str  # a hash of the subject and the public key
+    approved: float | None = None  # when it was approved, or when we sent our approval
+    is_pending: bool = True  # until we see an approval on the CSR itself
 
     @classmethod
     def of(cls, request: Request) -> "Join | None":
@@ -58,7 +58,7 @@ class Rival(NamedTuple):
 
     csr: str
     requester: str
-    approved: float | None  # None if it counts only because it is the same requester's newest
+    approved: float | None  # None for a newer join of the same requester, which counts whatever its state
 
 
 def _uid(request: Request) -> str:

@@ -78,7 +78,7 @@ class Node:
         return self
 
     def released_at(self, policy: "Policy") -> float:
-        """When others may have its name and its addresses, unless it reports again. It may be infinite, or past."""
+        """When others may have its name and its addresses, unless it reports again. Infinite is never, and 0 is now."""
         if self.live or self.has_label(policy.control_plane_label):
             return math.inf
         if not policy.release_after_seconds or not self.ready_changed:

@@ -20,6 +20,8 @@ _MOST_NODES = 10_000  # of one Service; a tenant can write its slices
 
 
 class _OneService(Polled[set[str]]):
+    lists = ENDPOINT_SLICES.plural
+
     def __init__(self, connection: Connection, service: str) -> None:
         super().__init__(connection)
         self._namespace, _, self._name = service.partition("/")

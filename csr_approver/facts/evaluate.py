@@ -17,7 +17,7 @@ from csr_approver.core.request import Request
 from csr_approver.facts.source import MAX_AGE_SECONDS, Known, NotReadyError, Source, Sources
 from csr_approver.kube.clock import loop_time
 
-ACT_WITHIN_SECONDS = 10  # of an evaluation, and of its own access review
+ACT_WITHIN_SECONDS = 10  # A verdict is sent within this time. A review from before a wait counts for as long.
 _HOLD_AGE_SECONDS = 10  # A costly read that is this recent is enough to hold any request.
 _NOT_READ = Unknown("it was not read, since the request cannot be approved anyway")
 
@@ -52,7 +52,8 @@ async def evaluate(
 
         needed = answers.too_old_to_approve if decision.verdict is Verdict.APPROVE else answers.too_old_to_hold
         if decision.verdict is Verdict.DENY:
-            needed = needed | _cheap(answers.too_old_to_approve)  # No denial rests on a costly read.
+            # A denial rests on the review and a fresh get of the Node, and never on a list. Those two must be new.
+            needed = needed | _cheap(answers.too_old_to_approve)
         if decision.fails_for_certain and not wait:
             needed = _cheap(needed)
         if not needed:
@@ -79,7 +80,8 @@ class _Answers:
         self._request, self._policy, self._sources = request, policy, sources
         self.began = sources.resume(request)
         is_held = held_since < math.inf
-        self._since = max(seen, self.began if is_held else self.began - MAX_AGE_SECONDS)
+        oldest_allowed = self.began if is_held else self.began - MAX_AGE_SECONDS
+        self._since = max(seen, oldest_allowed)
         self._held_since = min(held_since, self.began)
         self.fetched: dict[Question[Any], Known] = {}
         # Of the last run. Each has one question a source, since one list answers them all.

@@ -1,5 +1,6 @@
 """Which other joins there are for a name. The answers come from the CSRs that the controller or a command lists."""
 
+import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any
 
@@ -19,7 +20,7 @@ class Joins(Source):
     """The controller's record. Its own approvals count from before they are sent, and others' once they are seen.
 
     The watch brings CSRs in order, so it shows a request only after all the approvals that came before it. A list does
-    not, so no join is judged until one is complete.
+    not. So no join is judged before the first list is complete, nor before the end of one during which it arrived.
     """
 
     questions = (RivalJoins,)
@@ -30,6 +31,8 @@ class Joins(Source):
         self._csrs, self._client_csrs = csrs, client_csrs
         self._needs_list_since = loop_time()
         self._forget_at = _MOST_RECORDS
+        self._arrived_in_list: set[str] = set()
+        self._last_list = -math.inf  # the `as_of` for which that set holds
 
     def require_new_list(self) -> None:
         """For a new leader, whose watch may have missed what the last one approved."""
@@ -37,16 +40,21 @@ class Joins(Source):
 
     def put(self, request: Request) -> None:
         now = self.connection.client.clock.now()
-        self._announce(self.index.put(request, now))
+        changed = self.index.put(request, now)
+        self._announce(changed)
+        listing = self._client_csrs.task
+        if changed and changed.is_pending and listing and not listing.done():
+            self._waiting_for_list().add(changed.uid)
         if len(self.index) > self._forget_at:
             self.index.forget_oldest(len(self.index) - _MOST_RECORDS // 2, now)
             self._forget_at = max(_MOST_RECORDS, len(self.index) + _MOST_RECORDS // 10)
 
     def remove(self, uid: str) -> None:
+        self._arrived_in_list.discard(uid)
         self._announce(self.index.remove(uid))
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        has_listed = self._client_csrs.as_of >= self._needs_list_since
+        has_listed = self._client_csrs.as_of >= self._needs_list_since and request.uid not in self._waiting_for_list()
         error = self._client_csrs.error
         if error and (not has_listed or self._csrs.watch_error):
             return Known(Unknown(describe_failed_read(error)))
@@ -57,6 +65,13 @@ class Joins(Source):
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         return None if isinstance(answer, Unknown) else (question,)
+
+    def _waiting_for_list(self) -> set[str]:
+        """The UIDs of the joins that arrived during a list. The next list to be complete frees them all."""
+        if self._last_list != self._client_csrs.as_of:
+            self._last_list = self._client_csrs.as_of
+            self._arrived_in_list = set()
+        return self._arrived_in_list
 
     def _announce(self, changed: Join | None) -> None:
         if changed:

@@ -34,6 +34,7 @@ class _Found:
 
 class Services(Polled[_Found]):
     questions = (ServicesWith, ServiceRanges)
+    lists = SERVICES.plural
     _warnings: frozenset[str] = frozenset()  # of the last list, so that each is given once
 
     @staticmethod

@@ -148,7 +148,9 @@ class Watched(Source):
     def list_after(self, since: float, policy: Policy) -> asyncio.Future[None]:
         informer = self.informer(policy)
         if informer not in self._lists:
-            self._lists[informer] = SharedRead(partial(_list_anew, informer))
+            self._lists[informer] = SharedRead(
+                partial(_list_anew, informer), lambda: informer.client.listed_bytes[informer.resource.plural]
+            )
         return self._lists[informer].after(since)
 
     async def stop(self) -> None:
@@ -170,9 +172,11 @@ async def _list_anew(informer: Informer[Any]) -> bool:
 class Polled(Source, Generic[T]):
     """Has no watch. Requests share one read, and a request that its answer holds is retried with backoff."""
 
+    lists = ""  # the plural of the resource that it lists, if any
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self.shared_read = SharedRead(self._read)
+        self.shared_read = SharedRead(self._read, lambda: connection.client.listed_bytes[self.lists])
         self._found: T | Unknown | None = None
         self._began = -math.inf  # of the last read
 

@@ -1,5 +1,6 @@
 """One name has one holder: between joins, while a node reboots, and among the addresses that others have."""
 
+import asyncio
 import secrets
 import threading
 
@@ -17,7 +18,8 @@ from tests.support import proxy as faults
 from tests.support.creating import created
 from tests.support.startup import with_constants
 
-APPROVAL = "certificatesigningrequests/approval"
+CSR_RESOURCE = "certificatesigningrequests"
+APPROVAL = f"{CSR_RESOURCE}/approval"
 SERVICES = "/api/v1/namespaces/default/services"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 
@@ -157,3 +159,17 @@ def test_on_k0s_only_a_label_that_no_kubelet_can_set_earns_the_api_servers_name(
         assert "on k0s" in by_default.await_decision(name, "hold", "APIServerAddress")["msg"]
         policy = policy_file({"controlPlaneLabel": restricted})
         launch("--kubeconfig", kubeconfig, "--policy", policy).await_decision(name, "approve")
+
+
+def test_a_join_that_a_list_brings_waits_for_the_approval_on_a_later_page(api, proxy, launch, tmp_path):
+    constants = {"kube.informer": {"RELIST_SECONDS": 2, "_RELIST_FACTOR": 1}, "kube.listing": {"PAGE_SIZE": 1}}
+    proxy.inject(lambda exchange: exchange.forward(lambda *_: asyncio.Event().wait()), "watch", CSR_RESOURCE)
+    proxy.inject(faults.slow(1), "list", CSR_RESOURCE, when=lambda seen: "continue" in seen.query)
+    approver = launch("--kubeconfig", proxy.kubeconfig, env=with_constants(tmp_path, constants)).ready()
+    released = threading.Event()
+    paused = proxy.inject(faults.held_until(released), "list", CSR_RESOURCE)
+    wait_for(lambda: paused.hits, "the next list")
+    api.add_condition(api.file(join("n1") | {"metadata": {"name": "z-approved"}}), "Approved")
+    api.file(join("n1", "second") | {"metadata": {"name": "a-second"}})
+    released.set()
+    approver.await_decision("a-second", "hold", "JoinInProgress")

@@ -37,6 +37,17 @@ def test_a_conflict_ends_by_itself_only_when_its_last_holder_lets_go():
     assert (for_good.recheck_after, "that ends" in for_good.message) == (None, False)
 
 
+def test_a_request_with_several_conflicts_waits_for_the_one_that_ends_last():
+    decision = judge(ASKS, ASKER, silent(node("n2", NAME), 100), node("n3", IP))
+    assert next(question.subject for finding in decision.findings for question in finding.depends_on) == IP
+
+
+def test_a_node_that_is_named_after_the_api_server_does_not_hold_the_control_plane():
+    control_plane, squatter = node("cp", API_IP, labels=CONTROL_PLANE), node(API_IP, API_IP)
+    assert outcome(serving("cp", API_IP), control_plane, squatter, endpoints=(API_IP,)) == "approve"
+    assert outcome(serving(API_IP, API_IP), control_plane, squatter, endpoints=(API_IP,)) == "hold APIServerAddress"
+
+
 def balancer(name, *addresses):
     item = service(name, ingress=addresses)
     entries = [{"ip" if address[0].isdigit() else "hostname": address} for address in addresses]

@@ -224,7 +224,7 @@ async def test_a_cluster_sees_and_hears_of_only_the_machines_whose_spec_names_it
 @pytest.mark.parametrize(("error", "reason"), [(None, "AutoApproved"), (ApiError(0, "no answer"), "APIServerUnknown")])
 @driven
 async def test_slow_reads_do_not_age_each_other_out(error, reason):
-    rig, services = await Rig(node("n1", IP)).start(60), SlowServices(Connection(None, None))
+    rig, services = await Rig(node("n1", IP)).start(60), SlowServices(Connection(ScriptedServer(), None))
     rig.sources = rig.sources.replacing(services)
     rig.server.page_takes, rig.endpoints.takes, services.takes = 11, 11, 30
     rig.endpoints.error = services.error = error

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,7 @@ from csr_approver.facts.nodes import answer_from
 from csr_approver.facts.reviews import AccessReview, Reviews
 from csr_approver.facts.source import Connection, Fixed, Known, Sources, Watched
 from csr_approver.kube.client import ApiError
+from csr_approver.kube.resources import NODES
 from csr_approver.policy.file import validate_policy
 from dev.objects import node, serving
 from tests.support.virtual_time import now, run
@@ -39,6 +42,7 @@ class Nodes(Watched):
 
 class Informer:
     error, has_listed, listing = None, True, None
+    client, resource = SimpleNamespace(listed_bytes=Counter()), NODES
 
     def __init__(self):
         self.as_of = now()

@@ -10,9 +10,9 @@ from tests.support.virtual_time import driven, now, run
 
 
 class Lists:
-    def __init__(self, takes, works=True):
+    def __init__(self, takes, works=True, size=10**10):
         self.takes, self.works, self.began, self.waits = takes, works, [], []
-        self.shared = SharedRead(self.read)
+        self.shared = SharedRead(self.read, lambda: size * len(self.began))
 
     async def read(self):
         self.began.append(now())
@@ -72,15 +72,6 @@ def test_the_pause_is_at_most_a_minute_and_none_follows_a_failure(works, apart):
 
 
 @driven
-async def test_one_slow_list_does_not_delay_the_next():
-    lists = Lists(takes=0.01)
-    for takes in (0.01, 20, 0.01):
-        lists.takes = takes
-        await lists.request()
-    assert lists.waits == pytest.approx([0.01, 20, 0.01])
-
-
-@driven
 async def test_stopping_ends_the_list_and_the_one_that_waits():
     lists = Lists(takes=5)
     first = lists.shared.after(now())
@@ -88,3 +79,11 @@ async def test_stopping_ends_the_list_and_the_one_that_waits():
     second = lists.shared.after(now())
     await lists.shared.stop()
     assert (first.cancelled(), second.cancelled(), len(lists.began)) == (True, True, 1)
+
+
+@driven
+async def test_a_small_list_that_is_slow_because_we_are_busy_earns_no_pause():
+    lists = Lists(takes=3, size=100_000)
+    for _ in range(10):
+        await lists.request()
+    assert lists.waits == pytest.approx([3] * 10)

@@ -101,7 +101,7 @@ def liars(case: Case, holders: Iterable[str], address: str) -> set[str] | Unknow
         if not theirs or any(may_have(machine, address, policy) for machine in theirs):
             continue
         # In some pools, and for a while after `clusterctl move`, a Machine lists no IP, so its Node may be honest.
-        # We may still disregard that Node if the requester has a Machine, since that must then list the address.
+        # We may still disregard that Node if the requester has a Machine: the Machine check then decides.
         if ours or all(machine.has_ip for machine in theirs):
             refuted.add(holder)
     return refuted

@@ -29,23 +29,28 @@ def other_nodes(case: Case) -> Iterator[Finding]:
     if (why := api_server.doubt(case)) and case.is_control_plane:
         yield unknown(CHECK, Reason.API_SERVER_UNKNOWN, f"{contested}, and whether that is the API server's", why)
         return
-    released_at = max(others.released_at for others in found.values())
+    # The request can pass only when all its conflicts have ended, so it waits for the one that ends last.
+    last = max(found, key=lambda address: found[address].released_at)
+    released_at = found[last].released_at
     advice = _way_out(case, found) if released_at == math.inf else _STILL_KEPT
     finding = case.failed_until(released_at, CHECK, Reason.ADDRESS_CONFLICT, f"{contested}; {advice}")
-    # All the conflicts must end before the request can pass, so it is enough to wait for the first.
-    address, others = next(iter(found.items()))
-    yield finding._replace(depends_on=(HoldersOf(address), *machines.questions_about(case, others.names[0])))
+    yield finding._replace(depends_on=(HoldersOf(last), *machines.questions_about(case, found[last].names[0])))
 
 
 def _without_api_server_addresses(case: Case, found: dict[str, Holders]) -> dict[str, Holders]:
     """The APIServer check alone says who gets those, so a worker that reports one does not hold the control plane.
 
-    A Node's name is the exception. It stays that Node's own, even if the API server's certificate lists it.
+    A certificate lists the control-plane Nodes' names too, and such a name stays that Node's own. But a Node cannot
+    claim an address that clients use for the API server by taking it as its name.
     """
     of_api_server = api_server.claims(case)
-    return {
-        address: others for address, others in found.items() if address not in of_api_server or address in others.names
-    }
+    in_use = api_server.addresses_in_use(case)
+    kept = {}
+    for address, others in found.items():
+        is_a_nodes_own_name = address in others.names and address not in in_use
+        if address not in of_api_server or is_a_nodes_own_name:
+            kept[address] = others
+    return kept
 
 
 def conflicts(case: Case) -> dict[str, Holders] | Unknown:

@@ -80,7 +80,7 @@ def _name_claim(case: Case, name: str, uses: tuple[ServiceUse, ...]) -> Claim | 
         return None
     if {"svc", "pod"}.intersection(name.split(".")[2:]):
         return Claim("name", "a name as cluster DNS gives to Services and pods")
-    # A headless Service named "lan" claims every name under .lan. The operator's patterns override that.
+    # The operator's patterns win over a headless Service. Otherwise one named "lan" would hold every name under .lan.
     is_own_fqdn = is_expected_node and name.startswith(f"{node_name}.")
     if is_own_fqdn and matches_any(case.policy.serving.dns_names, name, node_name):
         return None
