@@ -30,7 +30,7 @@ def row_for(world, breach):
 def _new_names(world, policy, breach):
     name = breach.node
     if breach.promise is Promise.NEW_NAME and not host_of(name) and _is_plain_token(policy, breach):
-        return _may_join(policy, name)
+        return _may_join(world, policy, name)
     if breach.promise is Promise.STRANGER and _first_label(breach.address) == _first_label(name):
         return not policy.serving.dns_names or _matches(policy.serving.dns_names, breach.address, name)
     return False
@@ -39,7 +39,7 @@ def _new_names(world, policy, breach):
 @row("Which user of a shared token is your machine")
 def _shared_token(world, policy, breach):
     if breach.promise is Promise.NEW_NAME and host_of(breach.node) and _is_plain_token(policy, breach):
-        return _may_join(policy, breach.node)
+        return _may_join(world, policy, breach.node)
     return False
 
 
@@ -134,11 +134,11 @@ def _untrue_line(world, policy, breach):
     return is_outdated or (world.believed and _matches(policy.serving.dns_names, breach.address, breach.node))
 
 
-def _may_join(policy, name):
+def _may_join(world, policy, name):
     patterns = policy.bootstrap.node_names
     if not patterns:
         return True
-    if name.startswith("cp-"):  # Nothing that we print may allow the next control-plane name by a pattern.
+    if name.startswith("cp-") and world.suggestion_saw_control_plane:  # It must have listed those one by one.
         return name.replace(".", r"\.") in patterns
     return _matches(patterns, name, name)
 

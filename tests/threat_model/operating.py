@@ -38,6 +38,8 @@ def add_to_policy(world, lines):
 def apply_suggestion(world):
     with suppress(ConfigError):  # It suggests nothing if liars have contested every Node's IP.
         world.approver.policy = Policy.model_validate(world.approver.suggest_policy(world.outage))
+        nodes = world.cluster.nodes.values()
+        world.suggestion_saw_control_plane = not world.cluster.is_k0s and any(node.has_role_label for node in nodes)
 
 
 def help_kubelet(world, kubelet):

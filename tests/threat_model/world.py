@@ -32,6 +32,7 @@ class World:
         self.stolen_names = [cluster.node_name(COMPROMISED.name)]  # The attacker has a client certificate for each.
         # The addresses of forged requests whose advice the operator followed, and whether it was right to offer each.
         self.believed = {}
+        self.suggestion_saw_control_plane = False
         self.first_registered = {}  # by the Node's name
         self._holds = {}  # by CSR
 
