@@ -253,6 +253,7 @@ class Steps(RuleBasedStateMachine):
         self.world.check(promises.of_the_end(self.world))
 
     def teardown(self):
+        """Hypothesis also calls this after a failure, which a second one would hide."""
         if hasattr(self, "world") and sys.exc_info()[0] is None:
             self.finish()
 
