@@ -5,6 +5,7 @@ its Node, nothing else in the cluster shows that the name is taken.
 """
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
@@ -162,7 +163,9 @@ class JoinIndex:
 
     def unused(self, nodes: NodeIndex, policy: Policy, now: float) -> list[Join]:
         """The approved joins for a new name whose Node did not register in time. Somebody has that identity."""
-        last_served = dict(sorted(self._served.values()))
+        served_at = defaultdict(list)
+        for name, time in self._served.values():
+            served_at[name].append(time)
         found = []
         for join in self._joins.values():
             if join.is_pending or join.approved is None:
@@ -172,8 +175,8 @@ class JoinIndex:
             deadline, node = join.approved + REGISTER_WITHIN_SECONDS, nodes.get(join.node)
             if node and node.created <= deadline:
                 self._used.add(join.uid)
-            elif not node and last_served.get(join.node, 0) >= join.approved:
-                continue  # It got a serving certificate, so its Node was there, and has been deleted.
+            elif not node and any(join.approved <= time <= deadline for time in served_at[join.node]):
+                continue  # It got a serving certificate in time, so its Node was there, and has been deleted.
             elif now > deadline:
                 found.append(join)
         return sorted(found)

@@ -12,7 +12,7 @@ from csr_approver.core.rules import Program
 from csr_approver.policy.file import validate_policy
 from csr_approver.policy.warnings import warnings_about
 from dev.cluster_api import machine
-from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
+from dev.objects import CONTROL_PLANE, bootstrap, node, node_token, renewal, serving
 from dev.programs import ROOT
 from tests.support.judging import outcome
 
@@ -103,7 +103,9 @@ def predictable_names(policy):
 
 @trial("with the names and subnets that you plan to use")
 def a_new_cluster(policy):
-    for name in ("cp-2", "worker-1"):
+    assert outcome(bootstrap("cp-2"), policy=policy) == "hold NodeNameNotAllowed"
+    assert outcome(bootstrap("cp-2", **node_token("cp-2")), policy=policy) == "approve"
+    for name in ("cp-1", "worker-1"):
         assert outcome(bootstrap(name), policy=policy) == asks(policy, name, name, "10.2.0.5") == "approve"
     assert outcome(bootstrap("vault"), policy=policy) == "hold NodeNameNotAllowed"
     assert asks(policy, "worker-1", "worker-2") == "hold ForeignName"
