@@ -13,8 +13,8 @@ def rebuild(cluster, machine, join):
     uid = cluster.api.call("GET", f"{NODES}/{machine.name}")["metadata"]["uid"]
 
     cluster.shell(wait)
-    for name in cluster.report(list_pending)["pending"]:
-        cluster.shell(quoted(*GUIDE, "csr-approver deny").replace("NAME", name["name"]))
+    for request in cluster.report(list_pending)["pending"]:
+        cluster.shell(quoted(*GUIDE, "csr-approver deny").replace("NAME", request["name"]) + " --yes")
     join(machine, cluster.on_control_plane(make_token))
 
     cluster.add_pod_network(machine)
