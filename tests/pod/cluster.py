@@ -21,6 +21,7 @@ from tests.pod.disk import PAUSE_IMAGE, REPOSITORY
 from tests.pod.machine import Machine, Network
 from tests.support.helm import CHART
 
+PODS = "/api/v1/namespaces/kube-system/pods"
 TOKENS = "system:bootstrap:"
 PATIENCE = 240  # Seconds. Only a test that fails waits so long.
 FIRST_VERSION = os.environ.get("K8S_UPGRADE_FROM", KUBERNETES_VERSION)  # What a new machine has.
@@ -162,7 +163,7 @@ class Cluster:
         container = {"name": "hello", "image": PAUSE_IMAGE, "imagePullPolicy": "Never"}
         container["command"] = ["sh", "-c", "echo hello; exec sleep infinity"]
         spec |= {"nodeName": machine.name, "terminationGracePeriodSeconds": 1, "containers": [container]}
-        self.api.call("POST", "/api/v1/namespaces/kube-system/pods", {"metadata": {"name": name}, "spec": spec})
+        self.api.call("POST", PODS, {"metadata": {"name": name}, "spec": spec})
         self.kubectl(f"wait --for=condition=Ready pod/{name} --timeout={PATIENCE}s")
         return name
 

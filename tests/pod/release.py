@@ -54,9 +54,9 @@ class Release:
 
     def objects(self):
         """The names of those that an uninstall must remove."""
-        kinds = "deployments,services,configmaps,clusterroles"
+        kinds = "deployments,services,configmaps,clusterroles,clusterrolebindings,roles,rolebindings"
         kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
-        return self._cluster.kubectl(f"get {kinds} -lapp.kubernetes.io/name=csr-approver -oname")
+        return self._cluster.kubectl(f"get {kinds} -A -lapp.kubernetes.io/name=csr-approver -oname")
 
     def pods(self):
         pods = self._api.items("/api/v1/pods?labelSelector=app.kubernetes.io/name=csr-approver")

@@ -30,6 +30,7 @@ def test_both_settings_and_the_gate_survive(cluster):
     cluster.control_plane.load_images(KUBERNETES_VERSION)
     # The machines cannot pull the pause image under kubeadm's name for it, and the Job of the health check runs that.
     ignored = "--ignore-preflight-errors=SystemVerification,ImagePull,CreateJob"
+    ignored += ",CoreDNSUnsupportedPlugins,CoreDNSMigration"  # This cluster has no CoreDNS.
     upgrade(cluster, cluster.control_plane, f"kubeadm upgrade apply --yes v{KUBERNETES_VERSION} {ignored}")
     upgrade(cluster, worker, f"kubeadm upgrade node {ignored}")
 

@@ -10,7 +10,7 @@ from dev.api import NODES
 from dev.discovery import put_secret
 from dev.objects import SERVING_SIGNER
 from tests.pod.adoption import INSTALL, adopt
-from tests.pod.cluster import PATIENCE, retried, until
+from tests.pod.cluster import PATIENCE, PODS, retried, until
 from tests.pod.disk import PAUSE_IMAGE
 from tests.pod.manual import block, blocks, quoted
 from tests.pod.rebuilding import GUIDE as REBUILD
@@ -87,7 +87,7 @@ def test_two_confined_pods_run_on_the_control_plane_alone_and_hand_over(cluster,
 
     # With no room on the control plane, the new pod must wait. The finalizer keeps the old one's status for us to read.
     cluster.kubectl("taint node cp-1 example.test/full:NoSchedule")
-    path = f"/api/v1/namespaces/kube-system/pods/{leader}"
+    path = f"{PODS}/{leader}"
     cluster.api.call("PATCH", path, {"metadata": {"finalizers": ["example.test/keep"]}})
     cluster.api.call("DELETE", path)
     assert until(lambda: release.container(leader)["state"].get("terminated"), "its end")["exitCode"] == 0
@@ -205,9 +205,11 @@ def test_a_node_is_locked_out_by_the_guide_despite_its_finalizers(cluster, relea
     )
     for write in writes:
         as_node(f"{write} --dry-run=server")
-    finalizer = """--type=merge --patch='{"metadata": {"finalizers": ["example.test/keep"]}}'"""
-    for target in ("node/worker-2", f"pod/{pod} --subresource=status", f"pod/{daemon} --subresource=status"):
-        assert "example.test/keep" in as_node(f"patch {target} {finalizer} -oyaml")
+    kept = {"finalizers": ["example.test/keep"]}
+    node = {"username": worker.user, "groups": ["system:nodes", "system:authenticated"]}
+    for path in (f"{NODES}/worker-2", *(f"{PODS}/{name}/status" for name in (pod, daemon))):
+        changed = cluster.api.call("PATCH", path, {"metadata": kept}, acting_as=node)
+        assert changed["metadata"]["finalizers"] == kept["finalizers"]
 
     (cluster.clone / "my-values.yaml").write_text(block(COMPROMISED, "1.", "yaml"))
     cluster.shell(block(COMPROMISED, "1."))
