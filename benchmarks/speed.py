@@ -100,8 +100,8 @@ def throughput(options: Options) -> Iterator[Result]:
         runs = _in_turns(options.rounds, work)
     if options.chart:
         options.chart.write_text(chart.bar_chart({name: _rates(runs[name]) for name in sorted(runs)}))
-    # These guard against a loss. The aim is 1.0, but where both approvers share two cores with the API server, their own
-    # CPU time counts too, and Python takes more than Go.
+    # These guard against a loss. The aim is 1.0, but an approver that shares two cores with the API server is slowed
+    # by its own CPU time, and Python takes more of that than Go.
     for least, what, one, other in (
         (0.9, "joins, against the built-in with its limit lifted", "joins, ours", "joins, built-in"),
         (0.7, "renewals by distinct nodes, likewise", "renewals, ours", "renewals, built-in"),

@@ -31,7 +31,8 @@ def _new_names(world, policy, breach):
     name = breach.node
     if breach.promise is Promise.NEW_NAME and not host_of(name) and _is_plain_token(policy, breach):
         return _may_join(world, policy, name)
-    if breach.promise is Promise.STRANGER and _first_label(breach.address) == _first_label(name):
+    is_dns_name = breach.promise is Promise.STRANGER and not parse_ip(breach.address)
+    if is_dns_name and _first_label(breach.address) == _first_label(name):
         return not policy.serving.dns_names or _matches(policy.serving.dns_names, breach.address, name)
     return False
 
@@ -88,7 +89,11 @@ def _liar(world, policy, breach):
     cluster = world.cluster
     honest = world.kubelets[host_of(breach.node).name]
     liars = (cluster.nodes.get(name) for name in world.stolen_names if name not in policy.blocked_nodes)
-    return any(node and keeps_addresses(cluster, node) and {*node.addresses} & {*honest.addresses} for node in liars)
+    for node in filter(None, liars):
+        listed = node.addresses if keeps_addresses(cluster, node) else ()
+        if {node.name, *listed}.intersection(honest.addresses):
+            return True
+    return False
 
 
 @row("Whether a name is a Service's or a node's")

@@ -58,7 +58,7 @@ SERVICES = {
 }
 
 # What a token asks to join as. A name with no dot gets the domain, in a cluster whose Nodes have it.
-WANTED_NAMES = (*HOSTS, "cp-9", "ldap", "shop", "cp-1.evil.example", "web-1.evil.example")
+WANTED_NAMES = (*HOSTS, "cp-9", "ldap", "shop", "cp-1.evil.example", "web-1.evil.example", API_NAME, HOSTS["web-2"].ip)
 # What a compromised node asks a serving certificate for.
 WANTED_ADDRESSES = (
     *API_SERVER[1:],

@@ -2,38 +2,16 @@
 
 import re
 from base64 import b64decode, b64encode
-from itertools import count
 
 import pytest
 
-from csr_approver.core.node import Node
 from csr_approver.core.request import Request
-from csr_approver.facts.joins import join_index
-from csr_approver.facts.nodes import node_index
 from csr_approver.policy.file import validate_policy
 from csr_approver.text import timestamp
 from dev import pki
-from dev.objects import bootstrap, node, node_token, renewal, serving
+from dev.objects import bootstrap, node_token, renewal, serving
+from tests.support.joins import NO_NODE, OTHER_TOKEN, POLICY, START, filed, index_of, join, registered
 from tests.support.judging import FAILING, judge, outcome, table
-
-START = 1_800_000_000
-POLICY = validate_policy({}, "")
-OTHER_TOKEN = {"username": "system:bootstrap:second"}
-VERSIONS = count(1)
-
-
-def filed(csr, at=0, approved=None, **later):
-    """Times are seconds after START. `later` has further conditions, such as Failed=5."""
-    name = csr["metadata"]["name"]
-    metadata = {"name": name, "uid": name, "creationTimestamp": timestamp(START + at)}
-    times = {"Approved": approved, **later}
-    conditions = [{"type": k, "lastUpdateTime": timestamp(START + t)} for k, t in times.items() if t is not None]
-    return csr | {"metadata": metadata | {"resourceVersion": str(next(VERSIONS))}, "status": {"conditions": conditions}}
-
-
-def join(name="n1", **requester):
-    return bootstrap(name, key=pki.new_key(), **requester)
-
 
 RIVALS = {
     "another key was just approved": (filed(join(**OTHER_TOKEN), -130, -119), "hold JoinInProgress"),
@@ -81,10 +59,6 @@ def test_unknown_joins_hold_a_join_and_no_renewal():
     assert outcome(renewal("n1"), csrs=FAILING, reviews={"selfnodeclient": False}) == "approve"
 
 
-def index_of(*csrs, now=0):
-    return join_index(map(Request.from_json, csrs), START + now)
-
-
 def test_an_approval_counts_from_before_it_is_sent_and_from_no_later_than_we_saw_it():
     ours, theirs = filed(join()), Request.from_json(filed(join(**OTHER_TOKEN)))
     index = index_of(ours)
@@ -115,13 +89,6 @@ def test_a_join_waits_until_its_approval_is_seen_unless_its_kubelet_has_moved_on
     assert index.left_behind() == {csrs["left behind"]["metadata"]["uid"]}
 
 
-def registered(at):
-    item = node("n1")
-    item["metadata"]["creationTimestamp"] = timestamp(START + at)
-    return node_index([Node.from_json(item)])
-
-
-NO_NODE = node_index([])
 UNUSED = {
     "it still has time": (NO_NODE, [], 120, False),
     "no Node came": (NO_NODE, [], 121, True),
@@ -129,6 +96,8 @@ UNUSED = {
     "a Node came later, by another join": (registered(121), [filed(serving("n1", "n1"), 130, 130)], 999, True),
     "the name was not new": (registered(-999), [], 999, False),
     "its Node was served, and has been deleted": (NO_NODE, [filed(serving("n1", "n1"), 9, 9)], 999, False),
+    "in its last second": (NO_NODE, [filed(serving("n1", "n1"), 120, 120)], 999, False),
+    "a later join's Node was served and deleted": (NO_NODE, [filed(serving("n1", "n1"), 121, 121)], 999, True),
     "an earlier Node was served": (NO_NODE, [filed(serving("n1", "n1"), -9, -9)], 999, True),
     "a pending serving request shows nothing": (NO_NODE, [filed(serving("n1", "n1"), 9)], 999, True),
 }
