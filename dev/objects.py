@@ -1,9 +1,10 @@
 """CSRs as kubelets file them, and Nodes as kubelets report them. Their addresses are data: nothing connects to them."""
 
+import time
 import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
@@ -100,8 +101,8 @@ def node(name: str, *addresses: str, ready: str | None = "True", labels: Mapping
     }
 
 
-def silent(item: Json, seconds: float) -> Json:
+def silent(item: Json, seconds: float, now: float | None = None) -> Json:
     """The Node, as the node controller leaves it once its kubelet has not reported for that long."""
-    since = (datetime.now(UTC) - timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    since = datetime.fromtimestamp((now or time.time()) - seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     ready = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown", "lastTransitionTime": since}
     return item | {"status": item["status"] | {"conditions": [ready]}}

@@ -109,10 +109,11 @@ def test_stopping_needs_no_permission(api, start):
 
 def test_stopping_needs_no_api_server(api, proxy, start):
     approver = start("--leader-elect", kubeconfig=proxy.kubeconfig)
-    approver.await_message("leading")
+    approver.await_decision(api.file(renewal("n0")), "approve")
+    wait_for(lambda: proxy.requests("watch", "certificatesigningrequests"), "the watch")
     proxy.inject(faults.slow(600))
     api.file(renewal("n1"))
-    wait_for(lambda: len(proxy.requests("create", "subjectaccessreviews")) == 2, "the review")
+    wait_for(lambda: len(proxy.requests("create", "subjectaccessreviews")) == 3, "the review")
     assert approver.terminate(timeout=15) == 0
     assert approver.messages("could not release the Lease (no answer)")
 

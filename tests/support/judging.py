@@ -13,6 +13,7 @@ from csr_approver.core.service import ServiceIndex
 from csr_approver.facts.joins import join_index
 from csr_approver.facts.nodes import Nodes, answer_from
 from csr_approver.policy.file import validate_policy
+from dev import objects
 from dev.controlplane import API_IP, API_NAME
 
 CASES = Path(__file__).parent.parent / "cases"
@@ -32,6 +33,11 @@ def service(name, namespace="default", ip="10.96.7.7", ingress=(), created="2026
         "spec": {"clusterIP": ip, "ports": [{"port": 443}]} | ({"type": "LoadBalancer"} if ingress else {}) | spec,
         "status": {"loadBalancer": {"ingress": [{"ip": one} for one in ingress]}},
     }
+
+
+def silent(item, seconds):
+    """For `evaluated`: a Node that had been silent for exactly that long when the CSR was filed."""
+    return item | {"silentFor": seconds}
 
 
 def evaluated(
@@ -57,10 +63,12 @@ def evaluated(
 
     `csrs` are the cluster's other CSRs, and `runs_pods_of` the Services, as NAMESPACE/NAME, with a pod on the node.
     """
+    request = Request.from_json(csr)
     index, fresh_index = NodeIndex(), NodeIndex()
     for store, items in ((index, nodes), (fresh_index, fresh if isinstance(fresh, list) else nodes)):
         for item in items:
-            store.put(item["metadata"]["name"], Node.from_json(item))
+            dated = objects.silent(item, item["silentFor"], request.created) if "silentFor" in item else item
+            store.put(item["metadata"]["name"], Node.from_json(dated))
 
     machine_index = MachineIndex()
     for item in () if isinstance(machines, Unknown) else machines:
@@ -93,7 +101,7 @@ def evaluated(
             "serviceCIDRs": service_cidrs,
         }[question.kind]
 
-    request, facts = Request.from_json(csr), Facts(answer)
+    facts = Facts(answer)
     now, policy = request.created + age, validate_policy(policy or {}, "test")
     return Evaluation(request, policy, facts.consulted, now, decide(request, policy, facts, now))
 

@@ -3,8 +3,9 @@ import pytest
 from csr_approver.core.node_token import group_for
 from csr_approver.core.times import seconds
 from csr_approver.text import timestamp
-from dev.objects import CONTROL_PLANE, bootstrap, node, node_token, renewal, silent
-from tests.support.judging import judge, outcome, table
+from dev import objects
+from dev.objects import CONTROL_PLANE, bootstrap, node, node_token, renewal
+from tests.support.judging import judge, outcome, silent, table
 
 LIVE, DEAD = [node("n1")], [node("n1", ready="Unknown")]
 GUARD = {
@@ -55,13 +56,6 @@ def test_node_names_match_the_whole_name_and_a_token_is_never_denied():
     assert found == ["approve"] * 2 + ["hold NodeNameNotAllowed"] * 2
 
 
-def silent_for(csr, so_long, **options):
-    """A Node that had been silent for exactly that long when the CSR was filed."""
-    item = silent(node("n1", **options), 0)
-    item["status"]["conditions"][0]["lastTransitionTime"] = timestamp(filed_at(csr) - so_long)
-    return item
-
-
 def filed_at(csr):
     return seconds(csr["metadata"]["creationTimestamp"])
 
@@ -76,19 +70,18 @@ def filed_at(csr):
     ],
 )
 def test_a_silent_worker_keeps_its_name_for_a_while(policy, so_long, expected):
-    csr = bootstrap("n1")
-    assert outcome(csr, silent_for(csr, so_long), policy=policy) == expected
+    assert outcome(bootstrap("n1"), silent(node("n1"), so_long), policy=policy) == expected
 
 
 def test_the_hold_for_a_silent_worker_says_when_it_ends_and_comes_back_then():
     csr = bootstrap("n1")
-    decision = judge(csr, silent_for(csr, 100), age=20)
+    decision = judge(csr, silent(node("n1"), 100), age=20)
     assert decision.recheck_after == 480
     assert decision.message.endswith(f"that ends at {timestamp(filed_at(csr) + 500)}")
 
 
 def test_a_node_that_was_made_in_advance_keeps_nothing_once_the_node_controller_has_marked_it():
-    item = silent(node("n1"), 0)
+    item = objects.silent(node("n1"), 0)
     item["status"]["conditions"][0]["reason"] = "NodeStatusNeverUpdated"
     assert outcome(bootstrap("n1"), item) == "approve"
 

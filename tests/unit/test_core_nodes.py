@@ -9,8 +9,8 @@ from csr_approver.core.checks.names import is_tied
 from csr_approver.core.facts import ApiServerEndpoints, HoldersOf, HoldersOfInstance, NodeNamed
 from csr_approver.core.node import MAX_ADDRESSES, Holders, Node
 from csr_approver.core.policy import Policy
-from dev.objects import bootstrap, node, serving, silent
-from tests.support.judging import evaluated, judge, outcome
+from dev.objects import bootstrap, node, serving
+from tests.support.judging import evaluated, judge, outcome, silent
 from tests.support.unknowns import without
 
 POLICY = Policy()
@@ -69,7 +69,7 @@ def test_a_shared_provider_id_counts_once_the_other_node_is_released():
     csr, own = serving("n1", "i-0abc.ec2.internal"), on_instance("n1", "i-0abc.ec2.internal")
     decision = judge(csr, own, silent(on_instance("n2"), 100))
     assert "because Node n2 has it too" in decision.message
-    assert 490 < decision.recheck_after < 510
+    assert decision.recheck_after == 500
     assert outcome(csr, own, silent(on_instance("n2"), 100), age=510) == "approve"
 
 

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from csr_approver.cli.main import main
 from csr_approver.observe import audit
 from dev import pki
-from dev.objects import CONTROL_PLANE, bootstrap, node, serving, silent
-from tests.support.judging import CASES, evaluated, service
+from dev.objects import CONTROL_PLANE, bootstrap, node, serving
+from tests.support.judging import CASES, evaluated, service, silent
 
 RELEASED = (CASES / "audit-0.2.0.log").read_text()
 
