@@ -265,7 +265,7 @@ class Runner:
             self.store.remove(uid)
             # We do not judge it. But if another approver grants it, that must still be recorded.
             value = self._read(value.outline) if isinstance(value.outline, Outline) else None
-            if value and value[1].states:
+            if value and value[1].issued:
                 self._joins.put(value[1])
         elif value:
             self._joins.put(value[1])

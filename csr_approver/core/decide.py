@@ -17,9 +17,7 @@ def decide(request: Request, policy: Policy, facts: Facts, now: float) -> Decisi
         return Decision(Verdict.IGNORE, *ignored)
     x509 = request.x509
     if isinstance(x509, Unreadable):
-        return _held(
-            failed_for_certain("Parse", Reason.UNREADABLE, f"the x509 request is refused: {printable(x509.why)}")
-        )
+        return _held(failed_for_certain("Parse", Reason.UNREADABLE, f"the request is refused: {printable(x509.why)}"))
 
     matches = tuple(Match(r.name, r.name in policy.recognizers, r.mismatch(request, x509)) for r in RECOGNIZERS)
     matching = [match.recognizer for match in matches if match.enabled and not match.mismatch]

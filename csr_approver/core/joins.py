@@ -15,6 +15,7 @@ from csr_approver.core.addresses import is_node_name
 from csr_approver.core.node import NodeIndex
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import CLIENT_SIGNER, NODE_PREFIX, SERVING_SIGNER, Request
+from csr_approver.text import printable
 
 K = TypeVar("K")
 
@@ -23,6 +24,10 @@ REGISTER_WITHIN_SECONDS = 2 * 60
 # A waiting kubelet asks again every 15 minutes, so it has a request younger than this.
 MAX_JOIN_AGE_SECONDS = 20 * 60
 _MOST_RIVALS = 4  # approved ones, in one answer
+_LONGEST_CSR_NAME = 80  # A longer one is cut, to save memory. A kubelet's has at most 52 characters.
+# The next key may be approved the moment that a join's time is up. Timestamps are in whole seconds, and clocks differ,
+# so a Node from just before that moment may be the next key's.
+_CLOCK_MARGIN_SECONDS = 2
 
 
 class Join(NamedTuple):
@@ -51,7 +56,8 @@ class Join(NamedTuple):
         if common_name in (requester, node) or not is_node_name(node):  # a renewal, or no node's name
             return None
         version = int(request.resource_version) if request.resource_version.isdecimal() else 0
-        return cls(request.created, version, _uid(request), request.name, node, deduplicated(requester), key)
+        csr = printable(request.name, _LONGEST_CSR_NAME)
+        return cls(request.created, version, _uid(request), csr, node, deduplicated(requester), key)
 
 
 class Rival(NamedTuple):
@@ -89,6 +95,8 @@ class JoinIndex:
     def put(self, request: Request, now: float) -> Join | None:
         """Takes any CSR, in any state. Returns the join if it was added, approved or removed."""
         uid, states = _uid(request), request.states
+        if request.issued and not states:  # Of a CSR that is too large to parse, we see only the certificate.
+            states = ["Approved"]
         if states not in ([], ["Approved"]):
             return self.remove(uid)
         if request.signer == SERVING_SIGNER and states and request.requesting_node:
@@ -173,9 +181,10 @@ class JoinIndex:
             if join.uid in self._used or join.node in policy.blocked_nodes:
                 continue
             deadline, node = join.approved + REGISTER_WITHIN_SECONDS, nodes.get(join.node)
-            if node and node.created <= deadline:
+            in_time = deadline - _CLOCK_MARGIN_SECONDS
+            if node and node.created <= in_time:
                 self._used.add(join.uid)
-            elif not node and any(join.approved <= time <= deadline for time in served_at[join.node]):
+            elif not node and any(join.approved <= time <= in_time for time in served_at[join.node]):
                 continue  # It got a serving certificate in time, so its Node was there, and has been deleted.
             elif now > deadline:
                 found.append(join)

@@ -16,6 +16,7 @@ NODE_PREFIX = "system:node:"
 NODES_GROUP = "system:nodes"
 # The API server takes names of hundreds of kilobytes, which fit in no URL. A kubelet's has at most 52 characters.
 MAX_NAME_LENGTH = 2048
+MAX_METADATA_VALUES = 256  # A kubelet's has about 20, with its managedFields.
 
 
 def _texts(parent: dict[str, Any], key: str) -> tuple[str, ...]:
@@ -23,6 +24,27 @@ def _texts(parent: dict[str, Any], key: str) -> tuple[str, ...]:
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise TypeError(f"{key} is not a list of text")
     return tuple(values)
+
+
+def _has_more_values_than(limit: int, document: Any) -> bool:
+    values = [document]
+    for value in values:  # The list grows on the way.
+        if isinstance(value, dict):
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
+        if len(values) > limit:
+            return True
+    return False
+
+
+def _unfit_as_a_record(metadata: dict[str, Any]) -> str:
+    """An approved client CSR is the record of who got a name. This says why that record might not last, if so."""
+    if metadata.get("ownerReferences"):
+        return "the CSR has ownerReferences, so its requester can have the garbage collector delete it"
+    if _has_more_values_than(MAX_METADATA_VALUES, metadata):  # Our approval could take it past what we can parse.
+        return f"the CSR's metadata has more than the limit of {MAX_METADATA_VALUES} values"
+    return ""
 
 
 class Requester(NamedTuple):
@@ -94,6 +116,8 @@ class Request:
         if len(request.name) > MAX_NAME_LENGTH:
             why = f"the CSR's name has {len(request.name)} characters, more than the limit of {MAX_NAME_LENGTH}"
             return replace(request, name=f"{request.name[:64]}...", encoded=Unreadable(why))
+        if request.signer == CLIENT_SIGNER and not request.states and (why := _unfit_as_a_record(metadata)):
+            return replace(request, encoded=Unreadable(why))
         return request
 
     @cached_property

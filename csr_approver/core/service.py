@@ -7,8 +7,8 @@ from csr_approver.core.addresses import canonical, is_dns_name, parse_ip
 from csr_approver.core.times import seconds
 
 _MOST_BESIDE = 8  # Some load balancers list every node's IP.
-_MOST_USES = 16  # Of one address, by name. Any further Services count as one, which has no endpoints.
-FURTHER_SERVICES = "(one of many)"
+_MOST_USES = 100  # Of one address, by name. Any further Services count as one, which has no endpoints.
+FURTHER_SERVICES = f"(one of more than {_MOST_USES})"
 
 
 class ServiceUse(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from csr_approver.cache import BoundedCache
-from csr_approver.core.facts import Question, RunsEndpointOf, Unknown
+from csr_approver.core.facts import Question, RunsEndpointOf
 from csr_approver.core.policy import Policy
 from csr_approver.core.request import Request
 from csr_approver.core.service import endpoint_nodes
@@ -15,30 +15,29 @@ from csr_approver.kube.resources import Permission, Resource
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io", "endpointslices")
 _SERVICE_LABEL = "kubernetes.io/service-name"
-_MOST_SERVICES = 256
-_MOST_NODES = 10_000  # of one Service; a tenant can write its slices
+_MOST_ANSWERS = 4096
 
 
-class _OneService(Polled[set[str]]):
+class _RunsEndpoint(Polled[bool]):
+    """For one Service and one node. A tenant can write a Service's slices, so nothing more of them is kept."""
+
     lists = ENDPOINT_SLICES.plural
 
-    def __init__(self, connection: Connection, service: str) -> None:
+    def __init__(self, connection: Connection, service: str, node: str) -> None:
         super().__init__(connection)
         self._namespace, _, self._name = service.partition("/")
+        self._node = node
 
-    async def read(self) -> set[str]:
-        nodes: set[str] = set()
-
-        def add(endpoint_slice: Json) -> None:
-            if len(nodes) < _MOST_NODES:
-                nodes.update(endpoint_nodes(endpoint_slice))
+    async def read(self) -> bool:
+        def if_on_the_node(endpoint_slice: Json) -> bool | None:
+            return True if self._node in endpoint_nodes(endpoint_slice) else None
 
         resource = ENDPOINT_SLICES._replace(namespace=self._namespace)
         query = {"labelSelector": f"{_SERVICE_LABEL}={self._name}"}
-        await list_all(self.connection.client, resource, add, query, self.connection.observer.worked)
-        return nodes
+        found = await list_all(self.connection.client, resource, if_on_the_node, query, self.connection.observer.worked)
+        return bool(found.items)
 
-    def answer(self, question: Question[Any], found: set[str], policy: Policy) -> set[str]:
+    def answer(self, question: Question[Any], found: bool, policy: Policy) -> bool:
         return found
 
 
@@ -47,7 +46,7 @@ class Endpoints(Source):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._services: BoundedCache[str, _OneService] = BoundedCache(_MOST_SERVICES)
+        self._reads: BoundedCache[tuple[str, str], _RunsEndpoint] = BoundedCache(_MOST_ANSWERS)  # by Service and node
 
     @staticmethod
     def permissions(policy: Policy) -> Iterable[Permission]:
@@ -58,23 +57,21 @@ class Endpoints(Source):
         return _InFiles(files)
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        service = self._services.get(question.subject)
-        known = service.cached(question, request, policy) if service else None
-        if known is None or isinstance(known.answer, Unknown):
-            return known
-        return known._replace(answer=request.node_name in known.answer)
+        read = self._reads.get((question.subject, request.node_name))
+        return read.cached(question, request, policy) if read else None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
-        service = self._services.get(question.subject) or _OneService(self.connection, question.subject)
-        self._services.put(question.subject, service, 1)
-        return await service.fetch(question, request, policy, since)
+        key = question.subject, request.node_name
+        read = self._reads.get(key) or _RunsEndpoint(self.connection, *key)
+        self._reads.put(key, read, 1)
+        return await read.fetch(question, request, policy, since)
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[()] | None:
         return () if answer is True else None
 
     async def stop(self) -> None:
-        for service in self._services.values():
-            await service.stop()
+        for read in self._reads.values():
+            await read.stop()
 
 
 class _InFiles(Source):

@@ -54,10 +54,10 @@ class Joins(Source):
         self._announce(self.index.remove(uid))
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        has_listed = self._client_csrs.as_of >= self._needs_list_since and request.uid not in self._waiting_for_list()
-        error = self._client_csrs.error
-        if error and (not has_listed or self._csrs.watch_error):
+        # We skip the events that a list is due to bring, so a list that has failed may have left a gap in the record.
+        if error := self._client_csrs.error:
             return Known(Unknown(describe_failed_read(error)))
+        has_listed = self._client_csrs.as_of >= self._needs_list_since and request.uid not in self._waiting_for_list()
         return Known(self.index.rivals(request)) if has_listed else None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:

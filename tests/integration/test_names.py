@@ -11,7 +11,7 @@ from dev import pki
 from dev.api import CSRS, NODES, Api, RefusedError, in_parallel
 from dev.approver import run
 from dev.controlplane import API_NAME, ControlPlane
-from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, serving, silent
+from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, silent
 from dev.processes import wait_for
 from dev.programs import KUBERNETES_VERSION
 from tests.support import proxy as faults
@@ -67,7 +67,7 @@ def test_a_kubelet_that_restarts_gets_in_by_its_newest_request_and_leaves_an_unu
     api, launch, kubeconfig, tmp_path
 ):
     *_, newest_at_start = (api.file(join("n1")) for _ in range(4))
-    approver = launch("--kubeconfig", kubeconfig, env=short_window(tmp_path, 5)).ready()
+    approver = launch("--kubeconfig", kubeconfig, env=short_window(tmp_path, 7)).ready()
     approver.await_decision(newest_at_start, "approve")
     *_, newest = (api.file(join("n1")) for _ in range(3))
     approver.await_decision(newest, "approve")
@@ -173,3 +173,24 @@ def test_a_join_that_a_list_brings_waits_for_the_approval_on_a_later_page(api, p
     api.file(join("n1", "second") | {"metadata": {"name": "a-second"}})
     released.set()
     approver.await_decision("a-second", "hold", "JoinInProgress")
+
+
+def test_no_join_is_approved_while_a_failed_list_may_have_left_a_gap(api, proxy, launch, tmp_path):
+    constants = {"kube.informer": {"RELIST_SECONDS": 1, "_RELIST_FACTOR": 1}}
+    approver = launch("--kubeconfig", proxy.kubeconfig, env=with_constants(tmp_path, constants)).ready()
+    proxy.inject(faults.status(500), "list", CSR_RESOURCE, when=lambda seen: "fieldSelector" in seen.query)
+    wait_for(lambda: approver.metric("synced") == 0, "a list to fail")
+    name = api.file(join("n1"))
+    assert "cannot list" in approver.await_decision(name, "hold", "JoinInProgress")["msg"]
+    approver.await_decision(api.file(renewal("n2")), "approve")
+    proxy.heal()
+    approver.await_decision(name, "approve", timeout=60)
+
+
+def test_a_join_that_the_garbage_collector_would_delete_is_not_approved(api, plane, start):
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "00000000-0000-0000-0000-000000000000"}
+    name, csr = "owned", join("cp-2")
+    api.call("POST", CSRS, csr | {"metadata": {"name": name, "ownerReferences": [owner]}}, acting_as=csr["spec"])
+    assert "ownerReferences" in start().await_decision(name, "hold", "UnreadableRequest")["msg"]
+    with plane.controller_manager("garbagecollector"):
+        wait_for(lambda: name not in api.states(), "its deletion", timeout=60)

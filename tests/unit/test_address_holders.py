@@ -3,8 +3,8 @@
 import pytest
 
 from dev.controlplane import API_IP, API_NAME
-from dev.objects import CONTROL_PLANE, node, serving, silent
-from tests.support.judging import FAILING, judge, outcome, service, table
+from dev.objects import CONTROL_PLANE, node, serving
+from tests.support.judging import FAILING, judge, outcome, service, silent, table
 
 IP, NAME = "10.0.0.1", "n1.corp.example"
 ASKS, ASKER = serving("n1", IP, NAME), node("n1", IP, NAME)
@@ -31,7 +31,7 @@ def test_a_silent_node(other, policy, expected):
 def test_a_conflict_ends_by_itself_only_when_its_last_holder_lets_go():
     rebooting = silent(node("n2", IP), 100), silent(node("n3", NAME), 400)
     decision = judge(ASKS, ASKER, *rebooting)
-    assert decision.recheck_after == pytest.approx(500, abs=60)
+    assert decision.recheck_after == 500
     assert "that ends at 20" in decision.message
     for_good = judge(ASKS, ASKER, *rebooting, node("n4", IP))
     assert (for_good.recheck_after, "that ends" in for_good.message) == (None, False)
@@ -54,7 +54,6 @@ def balancer(name, *addresses):
     return item | {"status": {"loadBalancer": {"ingress": entries}}}
 
 
-MANY = [balancer(f"web-{number}", IP) for number in range(17)]
 BALANCERS = {
     "its IP": ([balancer("web", IP)], [], "hold ServiceAddress"),
     "its host name, however young the Service": ([balancer("web", NAME.upper())], [], "hold ServiceAddress"),
@@ -62,7 +61,6 @@ BALANCERS = {
     "not for another Service's pod": ([balancer("web", IP)], ["other/web"], "hold ServiceAddress"),
     "two share the IP, and it runs one": ([balancer("a", IP), balancer("b", IP)], ["default/a"], "hold ServiceAddress"),
     "or both": ([balancer("a", IP), balancer("b", IP)], ["default/a", "default/b"], "approve"),
-    "too many to tell": (MANY, [f"default/web-{number}" for number in range(17)], "hold ServiceAddress"),
     "the pods are unknown": ([balancer("web", IP)], FAILING, "hold ServicesUnknown"),
     "they are not asked for if it lists another Node": ([balancer("web", NAME, "n2")], FAILING, "approve"),
     "an ordinary one has one of each kind": ([balancer("web", IP, "n2", "2001:db8::2")], [], "hold ServiceAddress"),

@@ -51,10 +51,10 @@ def test_an_unknown_holder_of_the_first_of_those_ips_is_not_passed_over():
 
 
 def test_no_node_runs_the_pods_of_the_services_that_are_too_many_to_name():
-    services = [service(f"shop-{number}", ingress=[IP]) for number in range(17)]
-    runs = [FURTHER_SERVICES, *(f"default/shop-{number}" for number in range(17))]
+    services = [service(f"shop-{number}", ingress=[IP]) for number in range(101)]
+    runs = [FURTHER_SERVICES, *(f"default/shop-{number}" for number in range(101))]
     assert outcome(serving("n1", IP), node("n1", IP), services=services, runs_pods_of=runs) == "hold ServiceAddress"
-    assert outcome(serving("n1", IP), node("n1", IP), services=services[:16], runs_pods_of=runs) == "approve"
+    assert outcome(serving("n1", IP), node("n1", IP), services=services[:100], runs_pods_of=runs) == "approve"
 
 
 def test_the_index_keeps_one_use_of_a_name_and_nothing_that_is_no_address():
@@ -77,7 +77,7 @@ def test_a_service_may_lack_all_but_its_name():
 
 
 def test_a_cluster_ip_keeps_its_services_name_among_many_load_balancers():
-    services = [*(service(f"lb-{number}", ingress=[IP]) for number in range(17)), service("shop", ip=IP)]
+    services = [*(service(f"lb-{number}", ingress=[IP]) for number in range(101)), service("shop", ip=IP)]
     assert (
         "the ClusterIP of Service default/shop" in judge(serving("n1", IP), node("n1", IP), services=services).message
     )

@@ -1,15 +1,17 @@
 """The record of joins: who gets a name that several ask for, and which approved joins no Node shows."""
 
+import json
 import re
 from base64 import b64decode, b64encode
 
 import pytest
 
 from csr_approver.core.request import Request
+from csr_approver.kube.parsing import MAX_VALUES, Scanner
 from csr_approver.policy.file import validate_policy
 from csr_approver.text import timestamp
 from dev import pki
-from dev.objects import bootstrap, node_token, renewal, serving
+from dev.objects import bootstrap, node, node_token, renewal, serving
 from tests.support.joins import NO_NODE, OTHER_TOKEN, POLICY, START, filed, index_of, join, registered
 from tests.support.judging import FAILING, judge, outcome, table
 
@@ -92,12 +94,12 @@ def test_a_join_waits_until_its_approval_is_seen_unless_its_kubelet_has_moved_on
 UNUSED = {
     "it still has time": (NO_NODE, [], 120, False),
     "no Node came": (NO_NODE, [], 121, True),
-    "its Node came in time": (registered(120), [], 999, False),
-    "a Node came later, by another join": (registered(121), [filed(serving("n1", "n1"), 130, 130)], 999, True),
+    "its Node came in time": (registered(118), [], 999, False),
+    "a Node came later, by another join": (registered(119), [filed(serving("n1", "n1"), 130, 130)], 999, True),
     "the name was not new": (registered(-999), [], 999, False),
     "its Node was served, and has been deleted": (NO_NODE, [filed(serving("n1", "n1"), 9, 9)], 999, False),
-    "in its last second": (NO_NODE, [filed(serving("n1", "n1"), 120, 120)], 999, False),
-    "a later join's Node was served and deleted": (NO_NODE, [filed(serving("n1", "n1"), 121, 121)], 999, True),
+    "in its last second": (NO_NODE, [filed(serving("n1", "n1"), 118, 118)], 999, False),
+    "a later join's Node was served and deleted": (NO_NODE, [filed(serving("n1", "n1"), 119, 119)], 999, True),
     "an earlier Node was served": (NO_NODE, [filed(serving("n1", "n1"), -9, -9)], 999, True),
     "a pending serving request shows nothing": (NO_NODE, [filed(serving("n1", "n1"), 9)], 999, True),
 }
@@ -113,6 +115,31 @@ def test_a_join_is_not_unused_once_its_node_was_seen_or_its_name_is_blocked():
     index = index_of(filed(join(), approved=0))
     assert index.unused(NO_NODE, validate_policy({"blockedNodes": ["n1"]}, ""), START + 999) == []
     assert index.unused(registered(5), POLICY, START + 10) == index.unused(NO_NODE, POLICY, START + 999) == []
+
+
+def with_metadata(csr, **fields):
+    return csr | {"metadata": csr["metadata"] | fields}
+
+
+def test_a_client_request_whose_record_might_not_last_is_held():
+    owned = {"ownerReferences": [{"kind": "CSINode", "name": "n2"}]}
+    assert outcome(with_metadata(join(), **owned)) == "hold UnreadableRequest"
+    assert outcome(with_metadata(serving("n1", "n1"), **owned), node("n1", "n1")) == "approve"
+    # The metadata, its name, its creationTimestamp and the list are four values.
+    assert outcome(with_metadata(join(), finalizers=["a/b"] * 252)) == "approve"
+    assert outcome(with_metadata(join(), finalizers=["a/b"] * 253)) == "hold UnreadableRequest"
+    assert outcome(with_metadata(join(), labels={f"l{n}": "" for n in range(253)})) == "hold UnreadableRequest"
+
+
+def test_such_a_join_is_recorded_if_another_approver_grants_it():
+    granted = with_metadata(filed(join(**OTHER_TOKEN), approved=0), ownerReferences=[{}], name="x" * 2000)
+    padded = with_metadata(granted, finalizers=["a/b"] * MAX_VALUES)
+    scanner = Scanner()
+    scanner.feed(json.dumps(padded | {"status": padded["status"] | {"certificate": "LS0t"}}))
+    assert scanner.value()["status"]["conditions"] is None
+    for csr in (granted, scanner.value()):
+        (rival,) = index_of(csr).rivals(Request.from_json(join()))
+        assert (rival.csr, rival.approved) == ("x" * 77 + "...", START)
 
 
 def test_only_what_keeps_no_name_from_anyone_is_forgotten():
