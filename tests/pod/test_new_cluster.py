@@ -216,6 +216,7 @@ def test_where_no_node_can_run_the_pods_the_first_one_joins_and_then_the_gate_cl
     for name in cluster.machines.keys() - {"cp-1"}:
         cluster.remove(name)
     cluster.kubectl("delete csr --all")
+    cluster.kubectl("taint node cp-1 example.test/hosted:NoSchedule")
     release.apply({"controlPlaneOnly": False})
     until(lambda: "untolerated taint" in str(release.pods()), "the scheduler to find no Node")
 
