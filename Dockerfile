@@ -1,4 +1,4 @@
-# A glibc image with Python 3.11 to 3.13. The CEL library has no wheels for musl, and none for Python 3.15.
+# A glibc image with Python 3.11 to 3.14. The CEL library has no wheels for musl, and none for Python 3.15.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
