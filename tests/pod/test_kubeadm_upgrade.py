@@ -2,22 +2,23 @@
 
 from dev.programs import KUBERNETES_VERSION
 from tests.pod.adoption import API_SERVER_FLAG, CHECK, CHECK_CERTIFICATES, KUBELET_SETTING, adopt
-from tests.pod.cluster import FIRST_VERSION, PATIENCE, retried, until
+from tests.pod.cluster import FIRST_VERSION, PATIENCE, retried
 from tests.pod.release import Release, assert_a_token_is_refused, await_logs
 
 SUBNET = "192.0.2.0/24"
 
 
 def upgrade(cluster, machine, command):
-    """The steps of kubeadm's own guide, for one node."""
+    """The steps of kubeadm's own guide, for one node. A new kubelet restarts the API server once more."""
     machine.install(KUBERNETES_VERSION, ["kubeadm"])
     machine.shell(command)
     cluster.connect()
-    cluster.kubectl(f"drain {machine.name} --ignore-daemonsets --timeout={PATIENCE}s")
+    retried(cluster.kubectl, f"drain {machine.name} --ignore-daemonsets --timeout={PATIENCE}s")
     machine.install(KUBERNETES_VERSION)
     machine.shell("systemctl restart kubelet")
-    cluster.kubectl(f"uncordon {machine.name}")
-    until(lambda: KUBERNETES_VERSION in cluster.kubectl(f"get node {machine.name}"), "the new kubelet")
+    retried(cluster.kubectl, f"uncordon {machine.name}")
+    retried(cluster.kubectl, f"get node {machine.name} | grep {KUBERNETES_VERSION}")
+    retried(Release(cluster).await_rollout)
 
 
 def test_both_settings_and_the_gate_survive(cluster):
@@ -38,7 +39,6 @@ def test_both_settings_and_the_gate_survive(cluster):
     assert API_SERVER_FLAG in cluster.kubectl("get pod kube-apiserver-cp-1 -oyaml")
     for machine in cluster.machines.values():
         assert KUBELET_SETTING in (machine.lib / "kubelet/config.yaml").read_text()
-    Release(cluster).await_rollout()
     assert "2 Well" in retried(cluster.shell, CHECK_CERTIFICATES)
     assert "No problem found" in retried(cluster.shell, CHECK)
     assert await_logs(cluster, cluster.run_pod(worker)) == "hello\n"

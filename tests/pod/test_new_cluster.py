@@ -213,6 +213,7 @@ def test_a_gate_whose_release_is_gone_is_reported_and_removed(cluster):
 def test_where_no_node_can_run_the_pods_the_first_one_joins_and_then_the_gate_closes(cluster):
     """As under a hosted control plane at zero workers: here, a taint keeps the pods off the control plane."""
     release = Release(cluster)
+    release.uninstall()
     for name in cluster.machines.keys() - {"cp-1"}:
         cluster.remove(name)
     cluster.kubectl("delete csr --all")
