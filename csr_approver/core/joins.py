@@ -94,9 +94,8 @@ class JoinIndex:
 
     def put(self, request: Request, now: float) -> Join | None:
         """Takes any CSR, in any state. Returns the join if it was added, approved or removed."""
-        uid, states = _uid(request), request.states
-        if request.issued and not states:  # Of a CSR that is too large to parse, we see only the certificate.
-            states = ["Approved"]
+        uid = _uid(request)
+        states = ["Approved"] if request.issued else request.states  # A huge CSR shows us only its certificate.
         if states not in ([], ["Approved"]):
             return self.remove(uid)
         if request.signer == SERVING_SIGNER and states and request.requesting_node:
@@ -146,7 +145,7 @@ class JoinIndex:
         approved.sort(key=lambda join: join.approved or 0)
         rivals = [Rival(join.csr, join.requester, join.approved) for join in approved[-_MOST_RIVALS:]]
         newest = self._asked.get((own.node, own.requester), [own])[-1]
-        if newest.uid != own.uid and newest > own:
+        if newest > own:
             rivals.append(Rival(newest.csr, newest.requester, None))
         return tuple(rivals)
 
@@ -182,11 +181,11 @@ class JoinIndex:
                 continue
             deadline, node = join.approved + REGISTER_WITHIN_SECONDS, nodes.get(join.node)
             in_time = deadline - _CLOCK_MARGIN_SECONDS
+            # A serving certificate shows that its Node was there, even if that has been deleted since.
+            was_served = any(join.approved <= time <= in_time for time in served_at[join.node])
             if node and node.created <= in_time:
                 self._used.add(join.uid)
-            elif not node and any(join.approved <= time <= in_time for time in served_at[join.node]):
-                continue  # It got a serving certificate in time, so its Node was there, and has been deleted.
-            elif now > deadline:
+            elif now > deadline and not was_served:
                 found.append(join)
         return sorted(found)
 

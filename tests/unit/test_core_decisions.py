@@ -7,7 +7,7 @@ import pytest
 from csr_approver.core.decision import Finding, Outcome
 from csr_approver.core.facts import NodeNamed
 from csr_approver.core.reasons import Reason
-from csr_approver.core.recognizers import as_if_from_its_node, why_not_by_hand
+from csr_approver.core.recognizers import as_if_from_its_node, loosest_recognizer, why_not_by_hand
 from csr_approver.core.request import Request
 from dev.controlplane import API_IP
 from dev.objects import CONTROL_PLANE, bootstrap, node, renewal, serving
@@ -120,3 +120,14 @@ def test_what_a_person_may_approve(csr, why):
 def test_a_join_is_never_taken_for_its_nodes_own_request():
     request = Request.from_json(bootstrap("n1"))
     assert as_if_from_its_node(request) == request
+
+
+def test_a_decision_wants_another_look_as_soon_as_any_finding_does():
+    decision = judge(bootstrap("n1"))
+    findings = tuple(decision.findings[0]._replace(recheck_after=seconds) for seconds in (9, None, 5))
+    assert replace(decision, findings=findings).recheck_after == 5
+
+
+def test_a_serving_request_needs_the_nodes_group():
+    request = Request.from_json(serving("n1", "n1", groups=["system:authenticated"]))
+    assert "not in system:nodes" in loosest_recognizer(request.signer).mismatch(request, request.x509)

@@ -2,12 +2,13 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
 from csr_approver.core.checks.names import is_tied
 from csr_approver.core.facts import ApiServerEndpoints, HoldersOf, HoldersOfInstance, NodeNamed
-from csr_approver.core.node import MAX_ADDRESSES, Holders, Node
+from csr_approver.core.node import MAX_ADDRESSES, Holders, Node, NodeIndex
 from csr_approver.core.policy import Policy
 from dev.objects import bootstrap, node, serving
 from tests.support.judging import evaluated, judge, outcome, silent
@@ -102,3 +103,27 @@ def test_an_audit_line_that_lacks_a_nodes_age_reads_as_a_node_of_no_age():
 
 def test_a_node_with_no_instance_id_is_tied_to_no_empty_label():
     assert not is_tied(".example", "n1", (), "")
+
+
+def test_a_node_is_oversized_only_past_the_limit_and_a_label_may_be_null():
+    def with_label(value):
+        return Node.from_json(node("n1", labels={"k": value}))
+
+    assert [with_label("v" * size).oversized for size in (65535, 65536)] == [False, True]
+    assert with_label(None).labels == {"k": ""}
+
+
+def test_holders_that_are_not_all_named_never_let_go_by_themselves():
+    assert [Holders(("a",), count, {"a": 5}).released_at for count in (1, 2)] == [5, math.inf]
+
+
+def test_a_change_to_a_node_wakes_the_addresses_that_it_gains_loses_or_keeps_while_silent():
+    index = NodeIndex()
+    assert index.put("n1", LIVE) == {"n1", "10.0.0.1"}
+    assert index.put("n1", replace(LIVE, addresses=("10.0.0.1", "10.0.0.2"))) == {"10.0.0.2"}
+    index.put("n1", SILENT)
+    assert index.put("n1", replace(SILENT, addresses=("10.0.0.3",))) == {"10.0.0.1", "10.0.0.3"}
+
+
+def test_a_node_that_is_named_by_its_ip_is_tied_to_that_name_and_not_to_its_first_part():
+    assert [is_tied(name, "10.0.0.1", (), "") for name in ("10.0.0.1", "10.example")] == [True, False]

@@ -81,3 +81,10 @@ def test_a_cluster_ip_keeps_its_services_name_among_many_load_balancers():
     assert (
         "the ClusterIP of Service default/shop" in judge(serving("n1", IP), node("n1", IP), services=services).message
     )
+
+
+def test_the_operators_patterns_excuse_only_the_nodes_own_fqdn_from_a_headless_service():
+    policy = {"bootstrap": {"nodeNames": ["n1"]}, "serving": {"dnsNames": [r".*\.lan"]}}
+    world = {"policy": policy, "services": [service("lan", ip="None")]}
+    assert outcome(serving("n1", "n1.lan"), registered("n1", "n1.lan"), **world) == "approve"
+    assert outcome(serving("n1", "db.lan"), registered("n1", "db.lan"), **world) == "hold ServiceAddress"

@@ -8,6 +8,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ed448, ed25519, mldsa
 from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from csr_approver.core import pkcs10, rules
 from csr_approver.core.addresses import AddressSet, subnet
@@ -168,3 +169,36 @@ def test_a_rule_without_the_cel_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(rules, "_environment", rules._environment.__wrapped__)
     with pytest.raises(ValueError, match="rules need the cel extra"):
         Program("true")
+
+
+def test_a_csrs_name_may_have_2048_characters():
+    assert [outcome(bootstrap("n1", "x" * size)) for size in (2048, 2049)] == ["approve", "hold UnreadableRequest"]
+
+
+def test_a_pem_may_have_32_kib_and_no_padding_in_the_middle():
+    pem = b64decode(x509_request("system:node:n1"))
+
+    def is_read(text):
+        return isinstance(pkcs10.parse(b64encode(text).decode()), pkcs10.Pkcs10)
+
+    assert [is_read(pem.ljust(size, b"\n")) for size in (32768, 32769)] == [True, False]
+    assert not is_read(pem.replace(b"-----\n", b"-----\n====\n", 1))
+
+
+def test_a_subject_with_two_common_names_is_refused_for_that():
+    subject = x509.Name.from_rfc4514_string("CN=system:node:a,CN=system:node:b")
+    request = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(pki.new_key(), SHA256())
+    assert "one O and one CN" in pkcs10.parse(b64encode(request.public_bytes(Encoding.PEM)).decode()).why
+
+
+def test_a_nameserver_has_port_53_unless_it_names_one():
+    assert [split_nameserver(text)[1] for text in ("10.0.0.1", "ns.example", "ns.example:54")] == [53, 53, 54]
+
+
+def test_a_section_that_is_no_mapping_is_refused():
+    with pytest.raises(ConfigError, match="serving"):
+        validate_policy({"serving": ["dnsNames"]}, "test")
+
+
+def test_another_controllers_condition_leaves_a_request_pending():
+    assert outcome(bootstrap("n1") | {"status": {"conditions": [{"type": "Reviewed", "status": "True"}]}}) == "approve"
