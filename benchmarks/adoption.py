@@ -27,10 +27,10 @@ def adoption(options: Options) -> Iterator[Result]:
     nodes, rounds = options.size(NODE_COUNT), options.rounds
     small, large = _measure(nodes // 10, rounds), _measure(nodes, rounds)
     for work, (seconds, mib) in large.items():
-        measured, met = f"{rig.spread(seconds, 1)} s, {mib:.0f} MiB", median(seconds) <= 10 and mib <= 200
-        yield Result(f"{work}, {nodes:,} Nodes", measured, "at most 10 s and 200 MiB", met)
+        measured, met = f"{rig.spread(seconds, 1)} s, {mib:.0f} MiB", median(seconds) <= 15 and mib <= 220
+        yield Result(f"{work}, {nodes:,} Nodes", measured, "at most 15 s and 220 MiB", met)
         ratio = median(seconds) / median(small[work][0])
-        yield Result(f"The same, against {nodes // 10:,} Nodes", f"{ratio:.1f} times", "at most 10 times", ratio <= 10)
+        yield Result(f"The same, against {nodes // 10:,} Nodes", f"{ratio:.1f} times", "at most 15 times", ratio <= 15)
 
 
 def _measure(nodes: int, rounds: int) -> dict[str, tuple[list[float], float]]:

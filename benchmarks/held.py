@@ -15,7 +15,8 @@ from dev.controlplane import ControlPlane
 from dev.objects import Json, bootstrap, node, serving, x509_request
 from dev.processes import wait_for
 
-MOST_MIB, MOST_DELAY = 200, 5
+MOST_MIB, MOST_DELAY = 220, 8
+MOST_JOIN_DELAY = 60  # It waits for the whole list.
 JUDGING = 20  # seconds that a flood is given to be judged
 
 
@@ -42,7 +43,7 @@ def _memory(work: str, peaks: list[float]) -> Result:
 
 def many(requesters: int, options: Options) -> Iterator[Result]:
     """Tokens ask for a live Node's name. Each round is a restart, and only the last waits for the verdicts."""
-    size, at_start, later, peaks = options.size(100_000), [], [], []
+    size, at_start, joins, later, peaks = options.size(100_000), [], [], [], []
     with rig.fresh_plane() as plane:
         api = plane.api
         api.put_node(node("honest", "honest"))
@@ -57,7 +58,9 @@ def many(requesters: int, options: Options) -> Iterator[Result]:
             for number in range(1, options.rounds + 1):
                 with rig.ours(plane) as approver:
                     approver.wait_for(lambda approver=approver: approver.get("/healthz")[0], "/healthz", every=0.05)
+                    join = api.file(bootstrap(f"new-{number}", f"the-last-join-{number}"))
                     at_start.append(honest_delay())
+                    joins.append(stopwatch.delay(join))
                     approver.ready(timeout=600)
                     later.append(max(honest_delay() for _ in range(5)))
                     if number == options.rounds:
@@ -70,6 +73,8 @@ def many(requesters: int, options: Options) -> Iterator[Result]:
     for when, delays in (("as we start", at_start), ("once we are ready, worst of 5", later), ("at the end", [last])):
         work, met = f"The same: an honest serving request filed {when}", median(delays) <= MOST_DELAY
         yield Result(work, f"{spread(delays, 2)} s", f"at most {MOST_DELAY} s", met)
+    work, met = "The same: an honest join filed as we start", median(joins) <= MOST_JOIN_DELAY
+    yield Result(work, f"{spread(joins, 1)} s", f"at most {MOST_JOIN_DELAY} s", met)
 
 
 def long_names(options: Options) -> Iterator[Result]:

@@ -11,7 +11,7 @@ from csr_approver.controller.outcomes import History, OutcomeLog
 from csr_approver.controller.reconcile import Reconciler, Work
 from csr_approver.controller.reporter import Reporter
 from csr_approver.controller.resync import resync
-from csr_approver.controller.scheduler import Result, Retry, Scheduler, new_recheck_budget
+from csr_approver.controller.scheduler import Result, Retry, Scheduler, Wait, new_recheck_budget
 from csr_approver.controller.setup_check import SetupCheck
 from csr_approver.controller.store import Entry, Key, Store
 from csr_approver.controller.writer import Writer
@@ -311,6 +311,8 @@ class Runner:
         await self._leadership.wait()
 
     async def _reconcile(self, key: Work) -> Result[Work]:
+        if isinstance(key, Key) and (listed := self._joins.list_awaited_by(key.uid)):
+            return Wait(on=(listed,))
         try:
             return await self._reconciler.reconcile(key)
         except Exception as error:  # One odd request must not stop the others.

@@ -1,5 +1,6 @@
 """Which other joins there are for a name. The answers come from the CSRs that the controller or a command lists."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any
@@ -53,18 +54,29 @@ class Joins(Source):
         self._arrived_in_list.discard(uid)
         self._announce(self.index.remove(uid))
 
+    def list_awaited_by(self, uid: str) -> asyncio.Future[None] | None:
+        """The list that this CSR must wait for, if it is a join. To judge it meanwhile would only slow that list."""
+        if self.index.get(uid) and not self._client_csrs.error and not self._has_listed_for(uid):
+            return self._csrs.list_part(self._client_csrs)
+        return None
+
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
         # We skip the events that a list is due to bring, so a list that has failed may have left a gap in the record.
         if error := self._client_csrs.error:
             return Known(Unknown(describe_failed_read(error)))
-        has_listed = self._client_csrs.as_of >= self._needs_list_since and request.uid not in self._waiting_for_list()
-        return Known(self.index.rivals(request)) if has_listed else None
+        return Known(self.index.rivals(request)) if self._has_listed_for(request.uid) else None
 
     async def fetch(self, question: Question[Any], request: Request, policy: Policy, since: float) -> Known:
+        # The list may have ended while the request waited for its review. Another would make more joins wait.
+        if known := self.cached(question, request, policy):
+            return known
         raise NotReadyError(self._csrs.list_part(self._client_csrs))
 
     def topics(self, question: Question[Any], answer: Any, request: Request) -> tuple[Hashable, ...] | None:
         return None if isinstance(answer, Unknown) else (question,)
+
+    def _has_listed_for(self, uid: str) -> bool:
+        return self._client_csrs.as_of >= self._needs_list_since and uid not in self._waiting_for_list()
 
     def _waiting_for_list(self) -> set[str]:
         """The UIDs of the joins that arrived during a list. The next list to be complete frees them all."""

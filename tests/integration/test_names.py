@@ -11,7 +11,7 @@ from dev import pki
 from dev.api import CSRS, NODES, Api, RefusedError, in_parallel
 from dev.approver import run
 from dev.controlplane import API_NAME, ControlPlane
-from dev.objects import BOOTSTRAP_GROUP, CONTROL_PLANE, bootstrap, node, renewal, serving, silent
+from dev.objects import BOOTSTRAP_GROUP, CLIENT_SIGNER, CONTROL_PLANE, bootstrap, node, renewal, serving, silent
 from dev.processes import wait_for
 from dev.programs import KUBERNETES_VERSION
 from tests.support import proxy as faults
@@ -194,3 +194,21 @@ def test_a_join_that_the_garbage_collector_would_delete_is_not_approved(api, pla
     assert "ownerReferences" in start().await_decision(name, "hold", "UnreadableRequest")["msg"]
     with plane.controller_manager("garbagecollector"):
         wait_for(lambda: name not in api.states(), "its deletion", timeout=60)
+
+
+def test_joins_that_wait_for_the_first_list_cost_nothing_meanwhile_and_need_no_second(api, proxy, launch, tmp_path):
+    names = [api.file(join(f"n{number}")) for number in range(3)]
+    released = threading.Event()
+    proxy.inject(faults.held_until(released), "list", CSR_RESOURCE, when=lambda seen: "continue" in seen.query)
+    approver = launch(
+        "--kubeconfig", proxy.kubeconfig, env=with_constants(tmp_path, {"kube.listing": {"PAGE_SIZE": 2}})
+    )
+    wait_for(lambda: any("continue" in seen.query for seen in proxy.requests("list", CSR_RESOURCE)), "a second page")
+    approver.await_decision(api.file(renewal("n9")), "approve")
+    assert approver.metric("pending", reason="NotYetJudged") == 2
+    assert approver.metric("reviews_total") == 1
+    released.set()
+    for name in names:
+        approver.await_decision(name, "approve")
+    first_pages = [seen for seen in proxy.requests("list", CSR_RESOURCE) if "continue" not in seen.query]
+    assert sum(CLIENT_SIGNER in seen.query["fieldSelector"] for seen in first_pages) == 1
