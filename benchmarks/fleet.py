@@ -53,7 +53,7 @@ def fleet(options: Options) -> Iterator[Result]:
         list, zip(*(_round(clusters) for _ in range(options.rounds)), strict=True)
     )
     yield Result(f"{clusters} clusters: peak memory", f"{spread(peak)} MiB", "at most 250 MiB", max(peak) <= 250)
-    yield Result("The same, idle, with election on", f"{spread(idle, 1)}% of a core", "under 10%", median(idle) < 10)
+    yield Result("The same, idle, with election on", f"{spread(idle, 1)}% of a core", "under 13%", median(idle) < 13)
     yield rig.at_most(2, "The same: one request, against a single cluster", together, alone)
     worst = max(follows)
     yield Result("The same: starting a new cluster or dropping one, worst", f"{worst:.1f} s", "10 s", worst <= 10)

@@ -85,7 +85,8 @@ def throttled(options: Options) -> Iterator[Result]:
                 time.sleep(rig.IDLE)
                 delays.append(stopwatch.delay(plane.api.file(serving("honest", "honest"))))
     work = f"One serving request with {options.size(NODE_COUNT):,} Nodes, while 20% of requests get a 429"
-    yield Result(work, f"{rig.spread(delays, 1)} s", "at most 15 s", max(delays) <= 15)
+    # Each 429 makes a list longer, and long lists are followed by a pause of up to 60 s.
+    yield Result(work, f"{rig.spread(delays, 1)} s", "at most 75 s", max(delays) <= 75)
 
 
 def huge_answer(options: Options) -> Iterator[Result]:
