@@ -16,19 +16,19 @@ from tests.support.startup import with_constants
 
 
 def test_after_a_restart_a_flood_goes_behind_another_node_and_its_newest_goes_first(api, proxy, start):
-    api.put_node(node("honest", "honest"))
-    honest = api.file(serving("honest", "honest"))
-    in_parallel(api.file, [serving("flooder", "flooder") for _ in range(300)])
+    """With renewals, which wait for no list, so that the order of the verdicts is that of the queue."""
+    honest = api.file(renewal("honest"))
+    in_parallel(api.file, [renewal("flooder", expirationSeconds=10**9) for _ in range(300)])
     last_second = max(csr["metadata"]["creationTimestamp"] for csr in api.items(CSRS))
     wait_for(
-        lambda: api.csr(api.file(renewal("clock")))["metadata"]["creationTimestamp"] > last_second,
+        lambda: api.csr(api.file(serving("clock", "clock")))["metadata"]["creationTimestamp"] > last_second,
         "a second",
         every=0.3,
     )
-    newest = api.file(serving("flooder", "flooder"))
+    newest = api.file(renewal("flooder", expirationSeconds=10**9))
     has_listed = threading.Event()  # The one worker takes whatever is listed first, and is kept there until then.
-    proxy.inject(faults.held_until(has_listed), "create", "subjectaccessreviews", when=lambda s: b"any-" not in s.body)
-    approver = start("--workers=1", policy={"recognizers": ["node-serving"]}, kubeconfig=proxy.kubeconfig)
+    proxy.inject(faults.held_until(has_listed), "create", "subjectaccessreviews")
+    approver = start("--workers=1", policy={"recognizers": ["self-renewal"]}, kubeconfig=proxy.kubeconfig)
     has_listed.set()
     approver.await_decision(honest, "approve")
     approver.await_decision(newest, "hold")
