@@ -202,3 +202,9 @@ def test_a_section_that_is_no_mapping_is_refused():
 
 def test_another_controllers_condition_leaves_a_request_pending():
     assert outcome(bootstrap("n1") | {"status": {"conditions": [{"type": "Reviewed", "status": "True"}]}}) == "approve"
+
+
+def test_a_manifest_that_nobody_has_filed_has_no_requester_and_no_time():
+    spec = {key: bootstrap("n1")["spec"][key] for key in ("signerName", "request")}
+    request = Request.from_json({"metadata": {"name": "new"}, "spec": spec})
+    assert (request.requester.username, request.created) == ("", 0)
