@@ -244,6 +244,10 @@ class Runner:
 
     def _worked(self, informer: Informer[Any]) -> None:
         self.warnings.worked(informer)
+        if informer is self._csrs:  # The joins that a failed list held need not wait their turn among the retries.
+            for entry in self.store:
+                if entry.lacks_facts and entry.reason is Reason.JOIN_IN_PROGRESS:
+                    self._enqueue(entry.key)
         if all(one.synced for one in self._own_informers()):
             self.warnings.synced()
 

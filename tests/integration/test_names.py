@@ -176,7 +176,9 @@ def test_a_join_that_a_list_brings_waits_for_the_approval_on_a_later_page(api, p
 
 
 def test_no_join_is_approved_while_a_failed_list_may_have_left_a_gap(api, proxy, launch, tmp_path):
+    """Retries are all but stopped here, so the list that works must wake the join."""
     constants = {"kube.informer": {"RELIST_SECONDS": 1, "_RELIST_FACTOR": 1}}
+    constants["controller.runner"] = {"BACKGROUND_REQUESTS_PER_SECOND": 0.001}
     approver = launch("--kubeconfig", proxy.kubeconfig, env=with_constants(tmp_path, constants)).ready()
     proxy.inject(faults.status(500), "list", CSR_RESOURCE, when=lambda seen: "fieldSelector" in seen.query)
     wait_for(lambda: approver.metric("synced") == 0, "a list to fail")
@@ -184,7 +186,7 @@ def test_no_join_is_approved_while_a_failed_list_may_have_left_a_gap(api, proxy,
     assert "cannot list" in approver.await_decision(name, "hold", "JoinInProgress")["msg"]
     approver.await_decision(api.file(renewal("n2")), "approve")
     proxy.heal()
-    approver.await_decision(name, "approve", timeout=60)
+    approver.await_decision(name, "approve")
 
 
 def test_a_join_that_the_garbage_collector_would_delete_is_not_approved(api, plane, start):
