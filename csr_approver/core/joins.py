@@ -95,7 +95,8 @@ class JoinIndex:
     def put(self, request: Request, now: float) -> Join | None:
         """Takes any CSR, in any state. Returns the join if it was added, approved or removed."""
         uid = _uid(request)
-        states = ["Approved"] if request.issued else request.states  # A huge CSR shows us only its certificate.
+        # Of a CSR that is too large to parse, we see the certificate but not the conditions.
+        states = ["Approved"] if request.issued else request.states
         if states not in ([], ["Approved"]):
             return self.remove(uid)
         if request.signer == SERVING_SIGNER and states and request.requesting_node:

@@ -42,7 +42,8 @@ def _unfit_as_a_record(metadata: dict[str, Any]) -> str:
     """An approved client CSR is the record of who got a name. This says why that record might not last, if so."""
     if metadata.get("ownerReferences"):
         return "the CSR has ownerReferences, so its requester can have the garbage collector delete it"
-    if _has_more_values_than(MAX_METADATA_VALUES, metadata):  # Our approval could take it past what we can parse.
+    # A requester could pad the CSR to just under what we can parse, so that our approval makes it unreadable.
+    if _has_more_values_than(MAX_METADATA_VALUES, metadata):
         return f"the CSR's metadata has more than the limit of {MAX_METADATA_VALUES} values"
     return ""
 

@@ -61,7 +61,8 @@ class Joins(Source):
         return None
 
     def cached(self, question: Question[Any], request: Request, policy: Policy) -> Known | None:
-        # We skip the events that a list is due to bring, so a list that has failed may have left a gap in the record.
+        # During a list, we ignore the watch's events from before it began, and rely on the list for those changes.
+        # So a list that has failed may have left a gap in the record.
         if error := self._client_csrs.error:
             return Known(Unknown(describe_failed_read(error)))
         return Known(self.index.rivals(request)) if self._has_listed_for(request.uid) else None
